@@ -1,0 +1,48 @@
+"""Small operations on NumPy arrays that every layer needs."""
+
+import math
+
+import numpy as np
+import numpy.typing as npt
+import xxhash
+
+ALIGNMENT = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
+    """An array that starts on a cache line, as vector loads prefer."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    padded = np.empty(size + ALIGNMENT, np.uint8)
+    return padded[-padded.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view typed like a mapped file, since Numba compiles again for each kind of array."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def raw_bytes(array: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def digest(*parts: object) -> str:
+    """A 128-bit name for arrays, buffers, and plain values with a stable `repr`."""
+    hasher = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hasher.update(repr((part.dtype.str, part.shape)).encode())
+            hasher.update(raw_bytes(part))
+        else:
+            hasher.update(part if isinstance(part, bytes | memoryview) else repr(part).encode())
+    return hasher.hexdigest()
+
+
+def spans(total: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, total)) for start in range(0, total, step)]
+
+
+def even_spans(total: int, count: int) -> list[slice]:
+    """At most `count` spans of nearly equal length."""
+    return spans(total, max(1, -(-total // count)))

@@ -1,0 +1,55 @@
+"""Every refusal is a `KleorError`, and also the built-in exception that fits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class KleorError(Exception):
+    """The base of all refusals. The message names the cause and the remedy."""
+
+
+class InvalidInput(KleorError, ValueError):
+    """An argument, case or query that cannot be used."""
+
+
+class NotFound(KleorError, FileNotFoundError):
+    """A source, model, store or version that is not there."""
+
+
+class MissingDependency(KleorError, ImportError):
+    """An optional package that is not installed."""
+
+
+class StorageError(KleorError, OSError):
+    """Storage that cannot be read or written, or has no room."""
+
+
+class DamagedStore(StorageError):
+    """A file of the store that is missing, short or altered."""
+
+
+class VersionCollected(NotFound):
+    """A version whose files `gc` has freed."""
+
+
+class UnsupportedStore(KleorError, ValueError):
+    """A path that holds something else, or a store of a newer format."""
+
+
+class SourceChanged(KleorError, RuntimeError):
+    """A source that no longer holds what was listed or indexed."""
+
+
+class ClusterError(KleorError, RuntimeError):
+    """Workers that are absent, unfit or failing."""
+
+
+@contextmanager
+def requiring(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import into advice on which extra to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingDependency(
+            f"{purpose} needs the `{extra}` extra: install kleor_dist[{extra}] ({error})."
+        ) from error

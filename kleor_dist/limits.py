@@ -1,0 +1,21 @@
+"""Stated limits. The proofs in docs/exactness.md rest on the first three."""
+
+from collections.abc import Collection
+from numbers import Integral
+
+from kleor_dist.errors import InvalidInput
+
+MAX_WIDTH = 2**20
+MAX_MAGNITUDE = 1e150
+MIN_MAGNITUDE = 1e-150
+MAX_K = 100_000
+
+
+def require_count(name: str, value: object, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise InvalidInput(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidInput(f"{name} must be one of {', '.join(choices)}; not {value!r}.")
