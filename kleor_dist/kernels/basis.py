@@ -1,0 +1,76 @@
+"""Choosing a partition's sketch from a sample. A poor choice costs time, never correctness."""
+
+import numpy as np
+
+from kleor_dist.kernels import bounds
+from kleor_dist.kernels.partition import Basis
+from kleor_dist.kernels.sketches import WIDTH_STEP, embed
+
+_SAMPLE_ROWS = 8192
+_SAMPLE_VALUES = 2**22
+_TRIAL_QUERIES = 96
+
+# Processor cycles, from profiles of the scan; only their ratios matter.
+_SCREEN_COST = 0.0005  # per case and sketch coordinate, given that cells prune half the cases
+_SKETCH_COST = 0.1  # per feature and sketch coordinate
+_SURVIVOR_COST = 300
+_SURVIVOR_FEATURE_COST = 1.5
+
+
+def fit_basis(metric: int, features: np.ndarray, norms: np.ndarray) -> Basis:
+    rows, width = features.shape
+    random = np.random.default_rng(0)
+    count = min(rows, _SAMPLE_ROWS, max(64, _SAMPLE_VALUES // width))
+    chosen = random.choice(rows, count, replace=False)
+    sample = embed(metric, features[chosen], norms[chosen])
+
+    # Medians and clipping, so that a few wild rows do not decide the basis.
+    origin = np.median(sample[:255], axis=0)
+    sample -= origin
+    lengths = np.linalg.norm(sample, axis=1)
+    typical = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
+    scale = 2.0 ** -np.clip(np.round(np.log2(typical)), -500, 500)
+    sample *= (scale / np.maximum(1, lengths * scale / 16))[:, None]
+
+    points = sample.astype(np.float32)
+    points -= points.mean(axis=0)
+    directions = _principal_directions(points, random)
+    axis_count = _cheapest_axis_count(points, directions, rows)
+    axes = np.linalg.qr(directions[:, :axis_count].astype(np.float64))[0].T.copy()
+    return Basis(origin, axes, np.array(scale), np.array(bounds.sketch_error(axes)))
+
+
+def _principal_directions(points: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Columns by falling variance: a randomised SVD, as features can be 100,000 wide."""
+    rows, width = points.shape
+    rank = min(width, bounds.MAX_SKETCH_WIDTH, max(WIDTH_STEP, rows // 4))
+    mixtures = points @ random.standard_normal((width, rank), np.float32)
+    subspace = np.linalg.qr(points.T @ mixtures)[0]
+    coordinates = points @ subspace
+    rotation = np.linalg.eigh(coordinates.T @ coordinates)[1]
+    return np.asarray(subspace @ rotation[:, ::-1])
+
+
+def _cheapest_axis_count(points: np.ndarray, directions: np.ndarray, rows: int) -> int:
+    """Search the sample with each sketch width, and weigh its screening against its survivors."""
+    width, rank = directions.shape
+    trials = min(_TRIAL_QUERIES, len(points) // 2)
+    if rank <= WIDTH_STEP:
+        return min(rank, width if width <= WIDTH_STEP else WIDTH_STEP - 1)
+    squares = np.einsum("ij,ij->i", points, points)
+    gaps = squares[:trials, None] + squares[trials:]
+    fifth = np.partition(gaps - 2 * points[:trials] @ points[trials:].T, 4, axis=1)[:, 4:5]
+
+    coordinates = points @ directions
+    costs, used = {}, 0
+    for sketch_width in range(WIDTH_STEP, rank + WIDTH_STEP, WIDTH_STEP):
+        count = rank if sketch_width >= width == rank else min(sketch_width - 1, rank)
+        added, used = coordinates[:, used:count], count
+        gaps -= 2 * added[:trials] @ added[trials:].T
+        squares -= np.einsum("ij,ij->i", added, added)
+        rest = np.sqrt(np.maximum(squares, 0))
+        survivors = np.count_nonzero(gaps - 2 * rest[:trials, None] * rest[trials:] < fifth)
+        costs[count] = sketch_width * (rows * _SCREEN_COST + width * _SKETCH_COST) + (
+            survivors / trials * (_SURVIVOR_COST + width * _SURVIVOR_FEATURE_COST)
+        )
+    return min(costs, key=costs.__getitem__)

@@ -1,0 +1,56 @@
+"""The margins that make discarding a row safe. The steps are those of docs/exactness.md."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kleor_dist.kernels.compiling import inlined
+from kleor_dist.kernels.distances import COSINE
+
+MAX_SKETCH_WIDTH = 512
+
+FLOAT64_MARGIN = 2.0**-30  # Relative; covers a sum of limits.MAX_WIDTH terms.
+FLOAT32_MARGIN = 2.0**-13  # Relative; covers a sum of MAX_SKETCH_WIDTH terms.
+FLOAT64_UNDERFLOW = 2.0**-500
+FLOAT32_UNDERFLOW = 2.0**-40
+UNIT_VECTOR_ERROR = 2.0**-48
+FARTHEST_SKETCH = 2.0**30  # Beyond this, squares could overflow float32.
+
+
+@inlined
+def euclidean_radius(metric: int, limit: Any) -> Any:
+    """Step 1: the Euclidean radius that holds every case at a distance of at most `limit`."""
+    if metric == COSINE:
+        return np.sqrt(2 * limit) * (1 + FLOAT64_MARGIN) + UNIT_VECTOR_ERROR
+    return limit * (1 + FLOAT64_MARGIN) + FLOAT64_UNDERFLOW
+
+
+def sketch_error(axes: np.ndarray) -> float:
+    """Step 2: how far a computed sketch can lie from the ideal one, as a share of its length."""
+    count, width = axes.shape
+    skew = float(np.linalg.norm(axes @ axes.T - np.eye(count)))
+    return 3 * math.sqrt(skew + (width + 8) * count * 2.0**-52) + 2.0**-22
+
+
+@inlined
+def reach(metric: int, limit: Any, scale: float, slack: Any) -> Any:
+    """Step 2: how far from a probe's sketch a case within `limit` can lie. Always finite."""
+    radius = np.minimum(euclidean_radius(metric, limit) * scale + slack, 8 * FARTHEST_SKETCH)
+    return radius * (1 + FLOAT32_MARGIN)
+
+
+@inlined
+def rounding_error(square: float, error_square: float) -> float:
+    """Step 4: the most that int8 codes can miss a vector by, given their measured error."""
+    measured = math.sqrt(error_square) * (1 + FLOAT32_MARGIN)
+    return measured + 2.0**-20 * math.sqrt(square) + FLOAT32_UNDERFLOW
+
+
+@inlined
+def score_limit(
+    radius: float, probe_square: float, probe_error: float, case_length: float, case_error: float
+) -> float:
+    """Step 5: the highest score of a case within `radius`. It grows with the case's terms."""
+    allowed = (radius + case_error) ** 2 + 2 * probe_error * case_length
+    return allowed * (1 + FLOAT32_MARGIN) - probe_square * (1 - FLOAT32_MARGIN)

@@ -1,0 +1,1 @@
+"""The tile operations for NumPy arrays, compiled by Numba."""
