@@ -1,0 +1,55 @@
+"""What stores and sources need of a place that holds files."""
+
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple, Protocol
+
+import numpy as np
+
+Chunk = bytes | memoryview
+
+
+class FileInfo(NamedTuple):
+    size: int
+    modified: float  # seconds, by the storage's clock
+    fingerprint: str  # changes whenever the content may have
+
+
+class Storage(Protocol):
+    """Paths are relative and use `/`. Reading a missing file raises `FileNotFoundError`."""
+
+    @property
+    def url(self) -> str: ...
+
+    def stat(self, path: str) -> FileInfo | None:
+        """None unless `path` is a file."""
+
+    def walk(self, folder: str = "") -> dict[str, FileInfo]:
+        """Every file below a folder."""
+
+    def glob(self, pattern: str) -> list[str]:
+        """The files and folders that match; `**` spans folders."""
+
+    def is_empty(self) -> bool: ...
+
+    def settle(self, path: str) -> None:
+        """Wait until any further write at or below `path` would change a fingerprint."""
+
+    def open(self, path: str) -> BinaryIO: ...
+
+    def map(self, path: str) -> np.ndarray:
+        """The file as read-only bytes, aligned to 64."""
+
+    def write(self, path: str, chunks: Iterable[Chunk]) -> None:
+        """Put a file in place, durably, and whole or not at all."""
+
+    def create(self, path: str, content: bytes) -> bool:
+        """As `write`, if the file is absent. Of racing callers, exactly one gets True."""
+
+    def delete(self, paths: Iterable[str]) -> None: ...
+
+    def free_bytes(self) -> float: ...
+
+
+def read_bytes(storage: Storage, path: str) -> bytes:
+    with storage.open(path) as file:
+        return file.read()

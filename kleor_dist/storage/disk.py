@@ -1,0 +1,132 @@
+"""Storage on a POSIX file system, local or shared."""
+
+import glob
+import mmap
+import os
+import shutil
+import stat
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from kleor_dist.errors import StorageError
+from kleor_dist.storage.base import Chunk, FileInfo
+
+DRAFT_PREFIX = ".draft-"
+_FINE_TICK, _COARSE_TICK = 0.02, 2.0
+
+
+@dataclass(frozen=True)
+class Disk:
+    url: str
+
+    def stat(self, path: str) -> FileInfo | None:
+        try:
+            status = os.stat(f"{self.url}/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        # ctime cannot be set back, so it shows a rewrite that kept the size and mtime.
+        marks = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        return FileInfo(status.st_size, status.st_mtime, "-".join(map(str, marks)))
+
+    def walk(self, folder: str = "") -> dict[str, FileInfo]:
+        paths = (
+            f"{parent}/{name}"[len(self.url) :].lstrip("/")
+            for parent, _, names in os.walk(Path(self.url, folder), followlinks=True)
+            for name in names
+        )
+        return {path: info for path in paths if (info := self.stat(path))}
+
+    def glob(self, pattern: str) -> list[str]:
+        return glob.glob(pattern, root_dir=self.url, recursive=True)
+
+    def is_empty(self) -> bool:
+        root = Path(self.url)
+        if not root.is_dir():
+            return not root.exists()
+        return all(entry.name.startswith(DRAFT_PREFIX) for entry in root.iterdir())
+
+    def settle(self, path: str) -> None:
+        paths = [path] if self.stat(path) else self.walk(path)
+        changed = max((Path(self.url, each).stat().st_ctime for each in paths), default=0.0)
+        # Two writes within one tick of the file system's clock would get the same times.
+        tick = _COARSE_TICK if changed.is_integer() else _FINE_TICK
+        time.sleep(min(tick, max(0, changed + tick - time.time())))
+
+    def open(self, path: str) -> BinaryIO:
+        return Path(self.url, path).open("rb")
+
+    def map(self, path: str) -> np.ndarray:
+        with self.open(path) as file:
+            if os.fstat(file.fileno()).st_size == 0:
+                return np.frombuffer(b"", np.uint8)
+            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+    def write(self, path: str, chunks: Iterable[Chunk]) -> None:
+        with self._draft(path, chunks) as draft:
+            draft.replace(Path(self.url, path))
+
+    def create(self, path: str, content: bytes) -> bool:
+        with self._draft(path, [content]) as draft:
+            try:
+                os.link(draft, Path(self.url, path))
+            except FileExistsError:
+                # NFS reports this too when it repeats a link that did succeed.
+                return draft.stat().st_nlink == 2
+        return True
+
+    def delete(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            target = Path(self.url, path)
+            target.unlink(missing_ok=True)
+            if path.count("/") > 1:
+                with suppress(OSError):  # Only an emptied folder goes.
+                    target.parent.rmdir()
+
+    def free_bytes(self) -> float:
+        root = Path(self.url)
+        return shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
+
+    @contextmanager
+    def _draft(self, path: str, chunks: Iterable[Chunk]) -> Iterator[Path]:
+        """A durable sibling of `path` with this content, for the caller to put in place."""
+        target = Path(self.url, path)
+        draft = target.with_name(f"{DRAFT_PREFIX}{uuid.uuid4().hex}")
+        try:
+            _make_folder(target.parent)
+            with draft.open("xb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            yield draft
+            _sync_folder(target.parent)
+        except OSError as error:
+            raise StorageError(
+                f"Cannot write {target}: {error.strerror}. Mend that and run again."
+            ) from error
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The store at rest; docs/store-format.md describes it."""

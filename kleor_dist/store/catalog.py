@@ -1,0 +1,80 @@
+"""One version of a store, looked up by row."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+import numpy as np
+import numpy.typing as npt
+
+from kleor_dist.errors import InvalidInput
+from kleor_dist.storage import Storage
+from kleor_dist.store.manifest import Manifest, Shard, StoredArray
+from kleor_dist.store.versions import reading_version
+from kleor_dist.store.zarr_arrays import read_array
+
+Picker = Callable[[Shard, np.ndarray], np.ndarray]
+
+
+class Catalog:
+    def __init__(self, storage: Storage, manifest: Manifest) -> None:
+        self.storage, self.manifest, self.contents = storage, manifest, manifest.contents
+        self.first_rows = np.cumsum([0, *(shard.rows for shard in self.contents.shards)])
+
+    def __len__(self) -> int:
+        return int(self.first_rows[-1])
+
+    def reading(self) -> AbstractContextManager[None]:
+        return reading_version(self.storage, self.manifest.version)
+
+    def read(self, array: StoredArray) -> np.ndarray:
+        with self.reading():
+            return read_array(self.storage, array)
+
+    def as_rows(self, rows: npt.ArrayLike, name: str) -> np.ndarray:
+        numbers = np.asarray(rows)
+        if numbers.size and (
+            numbers.dtype.kind not in "iu" or numbers.min() < -1 or numbers.max() >= len(self)
+        ):
+            raise InvalidInput(
+                f"{name} must be whole numbers from 0 to {len(self) - 1}, or -1 for none."
+            )
+        return numbers.astype(np.int64)
+
+    def gather(self, rows: npt.ArrayLike, pick: Picker) -> np.ma.MaskedArray:
+        """What `pick` gives for each row, from its shard and offsets; masked where a row is -1."""
+        numbers = self.as_rows(rows, "Rows")
+        flat = numbers.ravel()
+        pieces = [(places, pick(shard, offsets)) for shard, places, offsets in self._by_shard(flat)]
+        samples = [values for _, values in pieces] or [pick(self.contents.shards[0], flat[:0])]
+        shape, dtype = samples[0].shape[1:], np.result_type(*{each.dtype for each in samples})
+        gathered = np.ma.MaskedArray(np.zeros((len(flat), *shape), dtype), mask=True)
+        for places, values in pieces:
+            gathered[places] = values
+        return gathered.reshape((*numbers.shape, *shape))
+
+    def targets(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
+        return self.gather(rows, lambda shard, offsets: self.read(shard.classes.keys)[offsets])
+
+    def labels(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
+        def pick(shard: Shard, offsets: np.ndarray) -> np.ndarray:
+            if shard.labels is None:
+                raise InvalidInput("This index has no labels; give them when building it.")
+            return self.read(shard.labels).take(offsets, axis=0)
+
+        return self.gather(rows, pick)
+
+    def ids(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
+        def pick(shard: Shard, offsets: np.ndarray) -> np.ndarray:
+            if shard.ids:
+                return self.read(shard.ids).take(offsets)
+            in_file = offsets + shard.offset
+            return np.strings.add(f"{shard.file}:", in_file.astype(str)) if shard.file else in_file
+
+        return self.gather(rows, pick)
+
+    def _by_shard(self, rows: np.ndarray) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
+        order = np.argsort(rows)
+        edges = np.searchsorted(rows[order], self.first_rows)
+        for number in np.flatnonzero(np.diff(edges)):
+            places = order[edges[number] : edges[number + 1]]
+            yield self.contents.shards[number], places, rows[places] - self.first_rows[number]

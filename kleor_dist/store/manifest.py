@@ -1,0 +1,169 @@
+"""The records that make up a version of a store."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Struct
+
+from kleor_dist.arrays import digest
+
+TEXT = "string"
+
+
+class File(Struct, frozen=True, array_like=True):
+    path: str
+    size: int
+    checksum: str
+
+
+class StoredArray(Struct, frozen=True):
+    """A zarr array of one uncompressed chunk."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    metadata: File
+    chunk: File
+
+    @property
+    def files(self) -> tuple[File, File]:
+        return self.metadata, self.chunk
+
+
+class Classes(Struct, frozen=True):
+    """A class id or name for each case."""
+
+    keys: StoredArray
+    count: int  # the width of the one-hot rows or scores they came from; 0 if given as keys
+
+
+class Projected(Struct, frozen=True):
+    """What one pass through the projection made of a shard's inputs."""
+
+    features: StoredArray
+    predictions: Classes | None
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return *self.features.files, *(self.predictions.keys.files if self.predictions else ())
+
+
+class Shard(Struct, frozen=True, omit_defaults=True):
+    """Consecutive cases of one source file."""
+
+    file: str
+    fingerprint: str
+    offset: int
+    input_shape: tuple[int, ...]
+    input_dtype: str
+    input_digest: str
+    projected: Projected
+    targets: Classes | None = None
+    labels: StoredArray | None = None
+    ids: StoredArray | None = None
+
+    @property
+    def features(self) -> StoredArray:
+        return self.projected.features
+
+    @property
+    def rows(self) -> int:
+        return self.features.shape[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.features.shape[1:]) * np.dtype(self.features.dtype).itemsize
+
+    @property
+    def classes(self) -> Classes:
+        classes = self.targets or self.projected.predictions
+        if classes is None:
+            raise LookupError(f"The shard at {self.file}:{self.offset} has no classes yet.")
+        return classes
+
+    @property
+    def key(self) -> str:
+        """Names all that a partition holds of the shard, whatever row the shard starts at."""
+        return digest(
+            self.file, self.offset, self.features.chunk.path, self.classes.keys.chunk.path
+        )
+
+    @property
+    def files(self) -> Iterator[File]:
+        yield from self.projected.files
+        for array in (self.targets and self.targets.keys, self.labels, self.ids):
+            if array:
+                yield from array.files
+
+
+class StoredPartition(Struct, frozen=True):
+    """A search layout. Those of its shards that the version does not list are masked."""
+
+    shard_keys: tuple[str, ...]
+    rows: int
+    cells: File
+    exact: File
+
+    @property
+    def files(self) -> tuple[File, File]:
+        return self.cells, self.exact
+
+    @property
+    def size(self) -> int:
+        return self.cells.size + self.exact.size
+
+
+class StoredProjection(Struct, frozen=True, omit_defaults=True):
+    """A Keras model and its layer, or what a callable made of a few probe rows."""
+
+    fingerprint: str
+    description: str
+    row_bytes: int
+    model: File | None = None
+    layer: str | int = -1
+    probe_inputs: StoredArray | None = None
+    probe_features: StoredArray | None = None
+
+    @property
+    def files(self) -> Iterator[File]:
+        if self.model:
+            yield self.model
+        for array in (self.probe_inputs, self.probe_features):
+            if array:
+                yield from array.files
+
+
+class Contents(Struct, frozen=True):
+    """What a version holds. A build that arrives at equal contents commits nothing."""
+
+    distance: str
+    projection: StoredProjection | None
+    source: tuple[str, ...]  # paths or patterns; none for arrays
+    columns: dict[str, str]  # role -> name in the source's files
+    shard_rows: int | None
+    shards: tuple[Shard, ...]
+    partitions: tuple[StoredPartition, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
+    def files(self) -> Iterator[File]:
+        for holder in (self.projection, *self.shards, *self.partitions):
+            if holder:
+                yield from holder.files
+
+
+class BuildCounts(Struct, frozen=True):
+    shards_projected: int = 0
+    shards_reused: int = 0
+    partitions_built: int = 0
+
+
+class Manifest(Struct, frozen=True):
+    version: int
+    created: str
+    writer: str  # unique, so that no two manifests are equal
+    build: BuildCounts
+    contents: Contents

@@ -1,0 +1,99 @@
+"""A partition's two files: its exact rows, and everything else."""
+
+import io
+import math
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+
+import numpy as np
+import xxhash
+from numpy.lib import format as npy
+
+from kleor_dist.arrays import ALIGNMENT, raw_bytes
+from kleor_dist.kernels.partition import Basis, Cases, Cells, Codes, Layout, Partition
+from kleor_dist.storage import Chunk, Storage
+from kleor_dist.store.files import read_file, report_damage, write_file
+from kleor_dist.store.manifest import StoredPartition
+
+PARTITIONS = "partitions"
+_HEADER_BYTES = 256
+
+
+def write_partition(
+    storage: Storage, shard_rows: dict[str, int], features: np.ndarray, layout: Layout
+) -> StoredPartition:
+    """`features` are the rows of the shards, one shard after another."""
+    checksums = []
+
+    def cell_rows() -> Iterator[Chunk]:
+        for start, stop in pairwise(layout.cells.starts):
+            rows = raw_bytes(features[layout.order[start:stop]])
+            checksums.append(xxhash.xxh3_64_intdigest(rows))
+            yield rows
+
+    stem = f"{PARTITIONS}/{uuid.uuid4().hex}"
+    exact = write_file(storage, f"{stem}.exact", cell_rows())
+    starts = np.cumsum([0, *shard_rows.values()])
+    shards = np.searchsorted(starts, layout.order, side="right") - 1
+    arrays = (
+        *layout.basis,
+        *layout.cells,
+        *layout.codes,
+        layout.norms,
+        shards.astype(np.int32),
+        (layout.order - starts[shards]).astype(np.int32),
+        layout.class_keys,
+        np.array(checksums, np.uint64),
+        features[:0],  # Gives the dtype and width of the exact rows.
+    )
+    cells = write_file(storage, f"{stem}.cells", _pack(arrays))
+    return StoredPartition(tuple(shard_rows), len(features), cells, exact)
+
+
+class OpenPartition:
+    """A mapped partition, whose exact rows are checked cell by cell as they are first needed."""
+
+    def __init__(self, storage: Storage, stored: StoredPartition) -> None:
+        self._storage, self._stored = storage, stored
+        arrays = _unpack(read_file(storage, stored.cells))
+        basis = Basis(*islice(arrays, len(Basis._fields)))
+        cells = Cells(*islice(arrays, len(Cells._fields)))
+        codes = Codes(*islice(arrays, len(Codes._fields)))
+        norms, shards, offsets, class_keys, self._checksums, empty = arrays
+        exact = read_file(storage, stored.exact, checksum=False)
+        features = exact.view(empty.dtype).reshape(stored.rows, -1)
+        cases = Cases(features, norms, shards, offsets)
+        self.partition = Partition(basis, cells, codes, cases, class_keys)
+        self._unchecked = np.ones(len(self._checksums), bool)
+        self._lock = threading.Lock()
+
+    def check_cells(self, cells: np.ndarray) -> None:
+        starts, features = self.partition.cells.starts, self.partition.cases.features
+        with self._lock:
+            for cell in cells[self._unchecked[cells]]:
+                rows = raw_bytes(features[starts[cell] : starts[cell + 1]])
+                if xxhash.xxh3_64_intdigest(rows) != self._checksums[cell]:
+                    fault = f"fails the checksum of cell {cell}"
+                    raise report_damage(self._storage, self._stored.exact, fault)
+                self._unchecked[cell] = False
+
+
+def _pack(arrays: Iterable[np.ndarray]) -> Iterator[Chunk]:
+    """One .npy after another, each padded so that the next can be mapped in place."""
+    for array in arrays:
+        header = io.BytesIO()
+        fields = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+        npy.write_array_header_1_0(header, fields)
+        yield from (header.getvalue(), raw_bytes(array), bytes(-array.nbytes % ALIGNMENT))
+
+
+def _unpack(content: np.ndarray) -> Iterator[np.ndarray]:
+    while len(content):
+        header = io.BytesIO(content[:_HEADER_BYTES].tobytes())
+        npy.read_magic(header)
+        shape, _, dtype = npy.read_array_header_1_0(header)
+        start, size = header.tell(), math.prod(shape) * dtype.itemsize
+        yield content[start : start + size].view(dtype).reshape(shape)
+        content = content[start + size + -size % ALIGNMENT :]
