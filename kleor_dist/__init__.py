@@ -1,0 +1,40 @@
+"""Exact KLEOR explanations: semi-factuals and nearest unlike neighbours, at cluster scale."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kleor_dist.errors import KleorError
+
+if TYPE_CHECKING:
+    from kleor_dist.api import build_index, gc, open_index, plan_index, restore, verify
+    from kleor_dist.explanation import Explanation
+    from kleor_dist.index import Index
+    from kleor_dist.projections import LatentSpaceProjection
+
+__version__ = "0.1.0"
+__all__ = [
+    "Explanation",
+    "Index",
+    "KleorError",
+    "LatentSpaceProjection",
+    "build_index",
+    "gc",
+    "open_index",
+    "plan_index",
+    "restore",
+    "verify",
+]
+
+_HOMES = {"Explanation": "explanation", "Index": "index", "LatentSpaceProjection": "projections"}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `kleor --help` need not wait for NumPy and Numba.
+    if name not in (*__all__, "projections"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_HOMES.get(name, 'api')}")
+    return globals()[name] if name == "projections" else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

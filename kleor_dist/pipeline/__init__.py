@@ -1,0 +1,1 @@
+"""The tasks that build and search a store, and where they run."""

@@ -1,0 +1,99 @@
+"""Grouping shards into partitions, and compacting those as shards come and go."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import numpy as np
+
+from kleor_dist import host
+from kleor_dist.kernels.distances import METRICS
+from kleor_dist.kernels.layout import lay_out
+from kleor_dist.pipeline.runners import Runner, Worker, run_all
+from kleor_dist.storage import Storage
+from kleor_dist.store.manifest import Shard, StoredPartition
+from kleor_dist.store.partitions import write_partition
+from kleor_dist.store.receipts import partition_receipt, redeem, write_receipt
+from kleor_dist.store.zarr_arrays import read_array
+
+PARTITION_BYTES = 256 * 2**20
+_MIN_ROW_BYTES = 256  # However narrow the features, laying out a row takes about this much.
+_MIN_LIVE_SHARE = 0.75
+_GROWTH = 4
+
+
+def pack(
+    runner: Runner,
+    storage: Storage,
+    distance: str,
+    shards: Sequence[Shard],
+    existing: Iterable[StoredPartition],
+) -> tuple[list[StoredPartition], list[StoredPartition]]:
+    """The existing partitions worth keeping, and new ones for all the shards that those lack."""
+    by_key = {shard.key: shard for shard in shards}
+    capacity = partition_bytes(runner.workers())
+    kept = _worth_keeping(by_key, existing, capacity)
+    packed = {key for partition in kept for key in partition.shard_keys}
+    groups = _group([shard for key, shard in by_key.items() if key not in packed], capacity)
+    tasks = [partial(_build_partition, storage, distance, group) for group in groups]
+    sizes = [sum(shard.rows for shard in group) for group in groups]
+    return kept, run_all(runner, tasks, "Laying out", "cases", sizes)
+
+
+def partition_bytes(workers: Sequence[Worker]) -> int:
+    return min(PARTITION_BYTES, *(worker.memory // worker.threads // 10 for worker in workers))
+
+
+def _weight(shards: Iterable[Shard]) -> int:
+    return sum(shard.rows * max(shard.row_bytes, _MIN_ROW_BYTES) for shard in shards)
+
+
+def _worth_keeping(
+    shards: dict[str, Shard], existing: Iterable[StoredPartition], capacity: int
+) -> list[StoredPartition]:
+    weights = {}
+    for partition in existing:
+        live = [shards[key] for key in partition.shard_keys if key in shards]
+        if sum(shard.rows for shard in live) >= _MIN_LIVE_SHARE * partition.rows:
+            weights[partition] = _weight(live)
+    loose = _weight(shards.values()) - sum(weights.values())
+    # New shards absorb the partitions near their own size. So each row is rewritten only a few
+    # times, and only a few partitions are ever small.
+    for partition, weight in sorted(weights.items(), key=lambda item: item[1]):
+        if (
+            loose
+            and weight < capacity / 2
+            and weight <= max(_GROWTH * loose, capacity / _GROWTH**2)
+        ):
+            loose += weights.pop(partition)
+    return list(weights)
+
+
+def _group(shards: Sequence[Shard], capacity: int) -> list[list[Shard]]:
+    """Runs of shards of about equal weight, each near `capacity` at most."""
+    total, before = _weight(shards), 0
+    count = -(-total // capacity)
+    groups: dict[int, list[Shard]] = {}
+    for shard in shards:
+        weight = _weight([shard])
+        groups.setdefault((before + weight // 2) * count // total, []).append(shard)
+        before += weight
+    return list(groups.values())
+
+
+def _build_partition(storage: Storage, distance: str, shards: list[Shard]) -> StoredPartition:
+    shard_rows = {shard.key: shard.rows for shard in shards}
+    receipt = partition_receipt(distance, tuple(shard_rows))
+    if finished := redeem(storage, receipt, StoredPartition):
+        return finished
+    dtype = np.result_type(*{shard.features.dtype for shard in shards})
+    features = np.empty((sum(shard_rows.values()), shards[0].features.shape[1]), dtype)
+    start = 0
+    for shard in shards:
+        features[start : start + shard.rows] = read_array(storage, shard.features)
+        start += shard.rows
+    classes = np.concatenate([read_array(storage, shard.classes.keys).copy() for shard in shards])
+    with host.single_threaded_blas():
+        layout = lay_out(METRICS[distance], features, classes)
+    partition = write_partition(storage, shard_rows, features, layout)
+    write_receipt(storage, receipt, partition)
+    return partition
