@@ -1,0 +1,20 @@
+"""`kleor demo`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from kleor_dist.cli import options
+
+
+def register(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "demo", demo)
+    parser.add_argument(
+        "--out", type=Path, default=Path("kleor-demo"), metavar="DIR", help="default: kleor-demo"
+    )
+
+
+def demo(arguments: Namespace) -> None:
+    """Train a small network on handwritten digits, index them on two workers, and explain some."""
+    from kleor_dist.jobs.demo import run_demo
+
+    run_demo(arguments.out, say=print)

@@ -1,0 +1,1 @@
+"""Plain arrays in; tables and figures out."""
