@@ -1,3 +1,5 @@
+import os
+
 import hypothesis
 import pytest
 
@@ -43,3 +45,12 @@ def kleor(capsys):
         return printed.err if status else printed.out
 
     return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI installs every server and tool, so a skip there is a test that silently did not run."""
+    report = yield
+    if report.skipped and os.environ.get("KLEOR_NO_SKIPS") and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+    return report
