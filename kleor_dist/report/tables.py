@@ -1,8 +1,8 @@
 """Results as a table, and tables as Parquet, CSV or JSON Lines."""
 
-import tempfile
+import io
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import PurePath
 from typing import IO
 
@@ -15,7 +15,8 @@ from pyarrow import csv, parquet
 from kleor_dist.errors import InvalidInput
 from kleor_dist.storage import Location, open_parent
 
-_COPY_BYTES = 2**22
+WriteTable = Callable[[pa.Table], object]
+Format = Callable[[IO[bytes], pa.Schema], AbstractContextManager[WriteTable]]
 
 
 def result_table(
@@ -42,43 +43,62 @@ def result_table(
     )
 
 
-def write_tables(out: Location, tables: Iterable[pa.Table]) -> None:
-    """Write one or more tables as one file, which appears whole or not at all."""
+def common_schema(earlier: pa.Schema, latest: pa.Schema, file: str) -> pa.Schema:
+    """One that holds both kinds of table. Numbers may widen, but never turn into text or back."""
+    advice = f"The query files must all have the same kind of ids, or none, but {file} differs"
+    if earlier.names != latest.names:
+        raise InvalidInput(f"{advice}.")
+    try:
+        return pa.unify_schemas([earlier, latest], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InvalidInput(f"{advice}: {error}.") from error
+
+
+def table_format(out: Location) -> Format:
+    name = open_parent(out)[1]
+    if found := _FORMATS.get(PurePath(name).suffix.lower()):
+        return found
+    raise InvalidInput(f"Cannot write {name}: the name must end in {', '.join(_FORMATS)}.")
+
+
+def write_tables(out: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    """Write tables as one file, which appears whole or not at all. Holds one table at a time."""
     storage, name = open_parent(out)
-    write = _WRITERS.get(PurePath(name).suffix.lower())
-    if write is None:
-        raise InvalidInput(f"Cannot write {name}: the name must end in {', '.join(_WRITERS)}.")
+    pending = io.BytesIO()
+
+    def drain() -> bytes:
+        content = pending.getvalue()
+        pending.seek(0)
+        pending.truncate()
+        return content
 
     def chunks() -> Iterator[bytes]:
-        with tempfile.TemporaryFile() as file:
-            remaining = iter(tables)
-            first = next(remaining)
-            write(file, first.schema, chain([first], (_like(first, each) for each in remaining)))
-            file.seek(0)
-            yield from iter(lambda: file.read(_COPY_BYTES), b"")
+        with table_format(out)(pending, schema) as write:
+            for table in tables:
+                write(_cast(table, schema))
+                yield drain()
+        yield drain()
 
     storage.write(name, chunks())
 
 
-def _like(first: pa.Table, table: pa.Table) -> pa.Table:
+def _cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
     try:
-        return table.cast(first.schema)
-    except ValueError as error:
-        raise InvalidInput(
-            f"The query files must all have the same kind of ids: {error}"
-        ) from error
+        return table.cast(schema)
+    except pa.ArrowInvalid as error:
+        raise InvalidInput(f"No one type holds all the ids exactly: {error}.") from error
 
 
-def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+@contextmanager
+def _parquet(file: IO[bytes], schema: pa.Schema) -> Iterator[WriteTable]:
     with parquet.ParquetWriter(file, schema) as writer:
-        for table in tables:
-            writer.write_table(table)
+        yield writer.write_table
 
 
-def _write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+@contextmanager
+def _csv(file: IO[bytes], schema: pa.Schema) -> Iterator[WriteTable]:
     with csv.CSVWriter(file, schema) as writer:
-        for table in tables:
-            writer.write_table(pa.table([_defused(column) for column in table.columns], schema))
+        yield lambda table: writer.write(pa.table([*map(_defused, table.columns)], schema=schema))
 
 
 def _defused(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -88,14 +108,12 @@ def _defused(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
 
 
-def _write_jsonl(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    for table in tables:
-        for batch in table.to_batches(max_chunksize=10_000):
-            file.write(msgspec.json.Encoder().encode_lines(batch.to_pylist()))
+@contextmanager
+def _jsonl(file: IO[bytes], schema: pa.Schema) -> Iterator[WriteTable]:
+    encode = msgspec.json.Encoder().encode_lines
+    yield lambda table: file.writelines(
+        encode(batch.to_pylist()) for batch in table.to_batches(max_chunksize=10_000)
+    )
 
 
-_WRITERS: dict[str, Callable[[IO[bytes], pa.Schema, Iterable[pa.Table]], None]] = {
-    ".parquet": _write_parquet,
-    ".csv": _write_csv,
-    ".jsonl": _write_jsonl,
-}
+_FORMATS: dict[str, Format] = {".parquet": _parquet, ".csv": _csv, ".jsonl": _jsonl}
