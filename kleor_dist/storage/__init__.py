@@ -26,6 +26,8 @@ def absolute(location: Location) -> str:
         raise InvalidInput(f"Expected a path or an s3:// URL, not {type(location).__name__}.")
     text = os.fspath(location)
     if text.startswith("s3://"):
+        if not text.removeprefix("s3://").partition("/")[0]:
+            raise InvalidInput(f"{text} names no bucket; write s3://BUCKET/PATH.")
         return text.rstrip("/")
     if "://" in text:
         raise InvalidInput(f"{text} is not supported; use a path or an s3:// URL.")

@@ -1,6 +1,6 @@
 """What stores and sources need of a place that holds files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
@@ -23,8 +23,11 @@ class Storage(Protocol):
     def stat(self, path: str) -> FileInfo | None:
         """None unless `path` is a file."""
 
+    def stat_all(self, paths: Sequence[str]) -> dict[str, FileInfo]:
+        """Those of the paths that are files, in as few requests as may be."""
+
     def walk(self, folder: str = "") -> dict[str, FileInfo]:
-        """Every file below a folder."""
+        """Every file below a folder. Never a part of them: `gc` deletes by what it lists."""
 
     def glob(self, pattern: str) -> list[str]:
         """The files and folders that match; `**` spans folders."""
@@ -48,6 +51,8 @@ class Storage(Protocol):
     def delete(self, paths: Iterable[str]) -> None: ...
 
     def free_bytes(self) -> float: ...
+
+    def free_files(self) -> float: ...
 
 
 def read_bytes(storage: Storage, path: str) -> bytes:

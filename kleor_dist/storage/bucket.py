@@ -2,11 +2,14 @@
 
 import io
 import math
+import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from glob import has_magic
+from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
@@ -21,6 +24,7 @@ from kleor_dist.errors import StorageError
 from kleor_dist.storage.base import Chunk, FileInfo, read_bytes
 
 _READ_BYTES = 2**20
+_MOST_SINGLE_REQUESTS = 16
 
 
 @lru_cache(maxsize=16)
@@ -43,12 +47,20 @@ class Bucket:
         except FileNotFoundError:
             return None
 
+    def stat_all(self, paths: Sequence[str]) -> dict[str, FileInfo]:
+        if len(paths) <= _MOST_SINGLE_REQUESTS:
+            return {path: info for path in paths if (info := self.stat(path))}
+        folders = {path.rpartition("/")[0] for path in paths}
+        listing = self.walk(posixpath.commonpath(folders))
+        return {path: listing[path] for path in paths if path in listing}
+
     def walk(self, folder: str = "") -> dict[str, FileInfo]:
         with self._reaching(folder):
             return {each["path"]: _info(each) for each in self.client.list(folder).collect()}
 
     def glob(self, pattern: str) -> list[str]:
-        paths = map(PurePosixPath, self.walk())
+        fixed_folders = takewhile(lambda name: not has_magic(name), pattern.split("/")[:-1])
+        paths = map(PurePosixPath, self.walk("/".join(fixed_folders)))
         candidates = {str(each) for path in paths for each in (path, *path.parents[:-1])}
         return list(filter(re.compile(glob_translate(pattern)).match, candidates))
 
@@ -87,8 +99,9 @@ class Bucket:
             try:
                 self.client.put(path, content, mode="create")
             except AlreadyExistsError:
-                # A retry after a lost reply collides with its own first attempt.
-                return read_bytes(self, path) == content
+                # A retry after a lost reply collides with its own first attempt. And S3 refuses
+                # a write that overlaps a rival's, which may not have landed yet.
+                return bool(self.stat(path)) and read_bytes(self, path) == content
         return True
 
     def delete(self, paths: Iterable[str]) -> None:
@@ -96,6 +109,9 @@ class Bucket:
             self.client.delete(list(paths))
 
     def free_bytes(self) -> float:
+        return math.inf
+
+    def free_files(self) -> float:
         return math.inf
 
     def read_range(self, path: str, start: int, stop: int) -> memoryview:
@@ -134,6 +150,10 @@ class _RangeReader(io.RawIOBase):
         return self._position
 
     def readall(self) -> bytes:
+        if self._position == 0:  # One request, which no overwrite can split.
+            content = self._bucket.map(self._path)
+            self._position = len(content)
+            return content.tobytes()
         return self.read(max(0, self._size - self._position)) or b""
 
     def readinto(self, buffer: Any) -> int:

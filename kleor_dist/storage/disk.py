@@ -1,13 +1,14 @@
 """Storage on a POSIX file system, local or shared."""
 
 import glob
+import math
 import mmap
 import os
 import shutil
 import stat
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from kleor_dist.storage.base import Chunk, FileInfo
 
 DRAFT_PREFIX = ".draft-"
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0
+_ABSENT = FileNotFoundError, NotADirectoryError
 
 
 @dataclass(frozen=True)
@@ -27,32 +29,31 @@ class Disk:
     url: str
 
     def stat(self, path: str) -> FileInfo | None:
-        try:
-            status = os.stat(f"{self.url}/{path}")
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        # ctime cannot be set back, so it shows a rewrite that kept the size and mtime.
-        marks = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-        return FileInfo(status.st_size, status.st_mtime, "-".join(map(str, marks)))
+        status = self._status(path)
+        return _info(status) if status and stat.S_ISREG(status.st_mode) else None
+
+    def stat_all(self, paths: Sequence[str]) -> dict[str, FileInfo]:
+        return {path: info for path in paths if (info := self.stat(path))}
 
     def walk(self, folder: str = "") -> dict[str, FileInfo]:
-        paths = (
-            f"{parent}/{name}"[len(self.url) :].lstrip("/")
-            for parent, _, names in os.walk(Path(self.url, folder), followlinks=True)
-            for name in names
-        )
-        return {path: info for path in paths if (info := self.stat(path))}
+        # Not `os.walk`, which passes over a folder that it cannot read.
+        files, folders = {}, [f"{folder}/" if folder else ""]
+        while folders:
+            parent = folders.pop()
+            for path in (parent + name for name in self._names(parent)):
+                status = self._status(path)
+                if status and stat.S_ISDIR(status.st_mode):
+                    folders.append(f"{path}/")
+                elif status and stat.S_ISREG(status.st_mode):
+                    files[path] = _info(status)
+        return files
 
     def glob(self, pattern: str) -> list[str]:
         return glob.glob(pattern, root_dir=self.url, recursive=True)
 
     def is_empty(self) -> bool:
-        root = Path(self.url)
-        if not root.is_dir():
-            return not root.exists()
-        return all(entry.name.startswith(DRAFT_PREFIX) for entry in root.iterdir())
+        names = self._names("")
+        return not os.path.isfile(self.url) and all(n.startswith(DRAFT_PREFIX) for n in names)
 
     def settle(self, path: str) -> None:
         paths = [path] if self.stat(path) else self.walk(path)
@@ -62,7 +63,12 @@ class Disk:
         time.sleep(min(tick, max(0, changed + tick - time.time())))
 
     def open(self, path: str) -> BinaryIO:
-        return Path(self.url, path).open("rb")
+        try:
+            return Path(self.url, path).open("rb")
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise self._refusal("read", path, error) from error
 
     def map(self, path: str) -> np.ndarray:
         with self.open(path) as file:
@@ -86,14 +92,46 @@ class Disk:
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
             target = Path(self.url, path)
-            target.unlink(missing_ok=True)
+            try:
+                target.unlink(missing_ok=True)
+            except OSError as error:
+                raise self._refusal("delete", path, error) from error
             if path.count("/") > 1:
                 with suppress(OSError):  # Only an emptied folder goes.
                     target.parent.rmdir()
 
     def free_bytes(self) -> float:
+        return shutil.disk_usage(self._nearest_folder()).free
+
+    def free_files(self) -> float:
+        volume = os.statvfs(self._nearest_folder())
+        return volume.f_favail if volume.f_files else math.inf  # Btrfs counts no inodes.
+
+    def _nearest_folder(self) -> Path:
         root = Path(self.url)
-        return shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
+        return next(path for path in (root, *root.parents) if path.exists())
+
+    def _status(self, path: str) -> os.stat_result | None:
+        try:
+            return os.stat(f"{self.url}/{path}")
+        except _ABSENT:
+            return None
+        except OSError as error:
+            raise self._refusal("read", path, error) from error
+
+    def _names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(f"{self.url}/{folder}")
+        except _ABSENT:
+            return []
+        except OSError as error:
+            raise self._refusal("list", folder, error) from error
+
+    def _refusal(self, action: str, path: str, error: OSError) -> StorageError:
+        return StorageError(
+            f"Cannot {action} {self.url}/{path}: {error.strerror or error}. "
+            "Mend that and run again."
+        )
 
     @contextmanager
     def _draft(self, path: str, chunks: Iterable[Chunk]) -> Iterator[Path]:
@@ -109,12 +147,16 @@ class Disk:
             yield draft
             _sync_folder(target.parent)
         except OSError as error:
-            raise StorageError(
-                f"Cannot write {target}: {error.strerror}. Mend that and run again."
-            ) from error
+            raise self._refusal("write", path, error) from error
         finally:
             with suppress(OSError):
                 draft.unlink()
+
+
+def _info(status: os.stat_result) -> FileInfo:
+    # ctime cannot be set back, so it shows a rewrite that kept the size and mtime.
+    marks = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
+    return FileInfo(status.st_size, status.st_mtime, marks)
 
 
 def _make_folder(folder: Path) -> None:
