@@ -9,14 +9,26 @@ if TYPE_CHECKING:
     from kleor_dist.api import build_index, gc, open_index, plan_index, restore, verify
     from kleor_dist.explanation import Explanation
     from kleor_dist.index import Index
-    from kleor_dist.projections import LatentSpaceProjection
+    from kleor_dist.projections import (
+        AttributionProjection,
+        HadamardProjection,
+        LatentSpaceProjection,
+        Projection,
+    )
+    from kleor_dist.xplique import KLEORAttrSim, KLEORGlobalSim, KLEORSimMiss
 
 __version__ = "0.1.0"
 __all__ = [
+    "AttributionProjection",
     "Explanation",
+    "HadamardProjection",
     "Index",
+    "KLEORAttrSim",
+    "KLEORGlobalSim",
+    "KLEORSimMiss",
     "KleorError",
     "LatentSpaceProjection",
+    "Projection",
     "build_index",
     "gc",
     "open_index",
@@ -25,7 +37,12 @@ __all__ = [
     "verify",
 ]
 
-_HOMES = {"Explanation": "explanation", "Index": "index", "LatentSpaceProjection": "projections"}
+_HOMES = {
+    "Explanation": "explanation",
+    "Index": "index",
+    **{name: "projections" for name in __all__ if name.endswith("Projection")},
+    **{name: "xplique" for name in __all__ if name.startswith("KLEOR")},
+}
 
 
 def __getattr__(name: str) -> Any:

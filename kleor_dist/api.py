@@ -4,13 +4,15 @@ from functools import partial
 from typing import Any
 
 from kleor_dist.arrays import spans
-from kleor_dist.errors import DamagedStore
-from kleor_dist.index import Index
+from kleor_dist.errors import DamagedStore, InvalidInput
+from kleor_dist.index import Given, Index
+from kleor_dist.kernels.metrics import distance_name
 from kleor_dist.pipeline.build import build
 from kleor_dist.pipeline.planning import Forecast, forecast, plan_build
 from kleor_dist.pipeline.projecting import GivenProjection, require_same_projection
 from kleor_dist.pipeline.recipe import Recipe, sort_columns
 from kleor_dist.pipeline.runners import run_all, runner_for
+from kleor_dist.pipeline.search import require_device
 from kleor_dist.sources import open_source
 from kleor_dist.storage import Location, open_storage
 from kleor_dist.store import upkeep, versions
@@ -29,10 +31,11 @@ def build_index(
     ids: Any = None,
     projection: Any = None,
     projection_version: str | None = None,
-    distance: str = "euclidean",
+    distance: Any = "euclidean",
     shard_rows: int | None = None,
     allow_shrink: bool = False,
     client: Any = None,
+    device: str = "auto",
 ) -> Index:
     """Make the store match the source: the first call builds, and later calls update.
 
@@ -45,20 +48,24 @@ def build_index(
             the name of an array in each file, or the path of one `.npy` file.
         labels: Ground truth, which is only carried along.
         ids: Your own key for each case.
-        projection: A `LatentSpaceProjection` or a callable; without one, inputs are the features.
+        projection: A `Projection` or a callable; without one, the inputs are the features.
         projection_version: Names a callable's behaviour. Without it, each build projects all cases.
-        distance: `"euclidean"` or `"cosine"`.
+        distance: `"euclidean"`, `"cosine"`, `"manhattan"`, `"chebyshev"`, a Minkowski power of at
+            least 1, or a function from a (1, features) and an (m, features) array to m distances.
         shard_rows: Cases in a shard, the unit of reprojection. By default, up to 32 MiB of them.
         allow_shrink: Accept a source that has lost over half its cases.
         client: A `distributed.Client` to work on; by default, this process's threads.
+        device: `"cpu"`, `"cuda"`, or `"auto"`, which searches on the GPU of a Dask-CUDA worker.
     """
     columns = sort_columns(targets=targets, labels=labels, ids=ids)
-    given = GivenProjection.of(projection, projection_version)
-    recipe = Recipe(source, *columns, given, distance, shard_rows, allow_shrink)
-    runner, storage = runner_for(client), open_storage(store)
+    given = _given(client, device, projection, projection_version, distance)
+    recipe = Recipe(
+        source, *columns, given.projection, distance_name(distance), shard_rows, allow_shrink
+    )
+    runner, storage = given.runner, open_storage(store)
     manifest, counts, opened = build(runner, storage, recipe)
     in_memory = None if opened.locations else opened
-    return Index(runner, Catalog(storage, manifest), given.function, in_memory, counts)
+    return Index(given, Catalog(storage, manifest), in_memory, counts)
 
 
 def plan_index(
@@ -70,16 +77,19 @@ def plan_index(
     ids: Any = None,
     projection: Any = None,
     projection_version: str | None = None,
-    distance: str = "euclidean",
+    distance: Any = "euclidean",
     shard_rows: int | None = None,
     allow_shrink: bool = False,
     client: Any = None,
+    device: str = "auto",
 ) -> Forecast:
     """What `build_index` would project and need, given the same arguments. Writes nothing."""
     columns = sort_columns(targets=targets, labels=labels, ids=ids)
-    given = GivenProjection.of(projection, projection_version)
-    recipe = Recipe(source, *columns, given, distance, shard_rows, allow_shrink)
-    runner, storage = runner_for(client), open_storage(store)
+    given = _given(client, device, projection, projection_version, distance)
+    recipe = Recipe(
+        source, *columns, given.projection, distance_name(distance), shard_rows, allow_shrink
+    )
+    runner, storage = given.runner, open_storage(store)
     return forecast(runner, storage, recipe, plan_build(runner, storage, recipe), read=True)
 
 
@@ -88,8 +98,10 @@ def open_index(
     *,
     version: int | None = None,
     projection: Any = None,
+    distance: Any = None,
     source: Any = None,
     client: Any = None,
+    device: str = "auto",
 ) -> Index:
     """Open the current version of a store, or an older one.
 
@@ -97,16 +109,22 @@ def open_index(
         store: Its path or `s3://` URL.
         version: The number of a version that it keeps.
         projection: The callable that it was built with. A Keras model is in the store already.
+        distance: The callable that it was built with, if any.
         source: Where `Index.cases` finds the cases, if they were an array or have moved.
         client: A `distributed.Client` to search on; by default, this process's threads.
+        device: As for `build_index`.
     """
     storage = open_storage(store)
     catalog = Catalog(storage, versions.open_manifest(storage, version))
-    given = GivenProjection.of(projection, None)
+    given = _given(client, device, projection, None, distance)
     if projection is not None:
-        require_same_projection(storage, catalog.contents.projection, given)
+        require_same_projection(storage, catalog.contents.projection, given.projection)
+    if distance is not None and distance_name(distance) != catalog.contents.distance:
+        raise InvalidInput(
+            f"This index measures by {catalog.contents.distance}; to change that, build it again."
+        )
     cases = None if source is None else open_source(source, {})
-    return Index(runner_for(client), catalog, given.function, cases)
+    return Index(given, catalog, cases)
 
 
 def restore(store: Location, version: int) -> int:
@@ -138,3 +156,10 @@ def verify(store: Location, *, version: int | None = None, client: Any = None) -
             "to repair the current version; `kleor gc` removes older ones."
         )
     return len(files)
+
+
+def _given(client: Any, device: str, projection: Any, version: str | None, distance: Any) -> Given:
+    runner = runner_for(client)
+    require_device(runner, device)
+    function = distance if callable(distance) else None
+    return Given(runner, GivenProjection.of(projection, version, device), function)

@@ -1,6 +1,7 @@
 """Small operations on NumPy arrays that every layer needs."""
 
 import math
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -46,3 +47,27 @@ def spans(total: int, step: int) -> list[slice]:
 def even_spans(total: int, count: int) -> list[slice]:
     """At most `count` spans of nearly equal length."""
     return spans(total, max(1, -(-total // count)))
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """An array, a nested list, or a tensor of any framework, device and precision."""
+    if hasattr(value, "detach"):  # PyTorch.
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def float_type(dtype: np.dtype) -> type[np.floating]:
+    """The narrower of float32 and float64 that holds this type."""
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
+
+
+class Tensor(np.ndarray):
+    """An array that also answers `.numpy()`, as TensorFlow's users expect."""
+
+    def numpy(self) -> np.ndarray:
+        return np.asarray(self)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(Tensor)

@@ -12,6 +12,10 @@ class InvalidInput(KleorError, ValueError):
     """An argument, case or query that cannot be used."""
 
 
+class BadArgument(InvalidInput, AttributeError, AssertionError):
+    """An argument of the Xplique-style classes, refused as any type that their users may catch."""
+
+
 class NotFound(KleorError, FileNotFoundError):
     """A source, model, store or version that is not there."""
 

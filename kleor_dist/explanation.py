@@ -50,6 +50,11 @@ class Explanation:
         return self._catalog.manifest.version
 
     @property
+    def devices(self) -> dict[str, str]:
+        """Each worker that searched, and whether on `"cpu"` or `"cuda"`."""
+        return dict(sorted(self.work.places))
+
+    @property
     def found(self) -> np.ndarray:
         """(n, k) false for an empty slot."""
         return self.rows >= 0
@@ -74,10 +79,10 @@ class Explanation:
             "row": slots(self.rows),
             "id": self.ids,
             "distance": slots(self.distances),
-            "dist_to_nun": slots(self.dist_to_nuns),
-            "nun_row": self.nun_rows[:, None],
+            "dist_to_nun": np.ma.masked_invalid(self.dist_to_nuns),
+            "nun_row": np.ma.masked_less(self.nun_rows, 0)[:, None],
             "nun_id": self.nun_ids[:, None],
-            "nun_distance": self.nun_distances[:, None],
+            "nun_distance": np.ma.masked_invalid(self.nun_distances)[:, None],
             "target": self.targets[:, None],
             "nun_target": self._catalog.targets(self.nun_rows)[:, None],
             "version": np.full((len(self), 1), self.version),

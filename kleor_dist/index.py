@@ -1,7 +1,8 @@
 """The index that users hold."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -18,8 +19,8 @@ from kleor_dist.pipeline.projecting import (
     stored_projector,
 )
 from kleor_dist.pipeline.runners import Runner
-from kleor_dist.pipeline.search import Searcher
-from kleor_dist.projections.base import Projector
+from kleor_dist.pipeline.search import Searcher, Share
+from kleor_dist.projections.base import Projector, unprojected
 from kleor_dist.sources.base import Source
 from kleor_dist.sources.checks import Origin
 from kleor_dist.store import versions
@@ -28,21 +29,39 @@ from kleor_dist.store.manifest import BuildCounts
 from kleor_dist.store.summary import summarise
 
 
+class Given(NamedTuple):
+    """What an index needs that no store holds."""
+
+    runner: Runner
+    projection: GivenProjection  # with the device
+    distance: Callable[..., Any] | None = None
+
+
+class Options(NamedTuple):
+    """The keywords of `Index.explain`."""
+
+    k: int = 1
+    method: str = "global-sim"
+    exclude: npt.ArrayLike | None = None
+    against: Any = None
+    projected: bool = False
+
+
 class _Version:
     """All that depends on the version, so that `refresh` swaps it at once under other threads."""
 
-    def __init__(self, runner: Runner, catalog: Catalog, function: Any) -> None:
-        self.runner, self.catalog, self.function = runner, catalog, function
+    def __init__(self, given: Given, catalog: Catalog) -> None:
+        self.given, self.catalog = given, catalog
 
     @cached_property
     def searcher(self) -> Searcher:
-        return Searcher(self.runner, self.catalog)
+        runner, projection, distance = self.given
+        return Searcher(runner, Share.whole(self.catalog, projection.device, distance))
 
     @cached_property
     def projector(self) -> Projector:
-        return stored_projector(
-            self.catalog.storage, self.catalog.contents.projection, self.function
-        )
+        stored = self.catalog.contents.projection
+        return stored_projector(self.catalog.storage, stored, self.given.projection)
 
 
 class Index:
@@ -55,13 +74,12 @@ class Index:
 
     def __init__(
         self,
-        runner: Runner,
+        given: Given,
         catalog: Catalog,
-        function: Any = None,
         source: Source | None = None,
         last_build: BuildCounts | None = None,
     ) -> None:
-        self._open = _Version(runner, catalog, function)
+        self._open = _Version(given, catalog)
         self._source = source
         self.last_build = last_build or catalog.manifest.build
 
@@ -77,6 +95,15 @@ class Index:
         return self._open.catalog.manifest.version
 
     @property
+    def fingerprint(self) -> str:
+        """Differs between any two versions, even of a store that was deleted and built again."""
+        return self._open.catalog.manifest.writer
+
+    @property
+    def has_labels(self) -> bool:
+        return any(shard.labels for shard in self._open.catalog.contents.shards[:1])
+
+    @property
     def features(self) -> Any:
         """The stored features, as a Dask array with a chunk for each shard."""
         return feature_array(self._open.catalog)
@@ -87,17 +114,13 @@ class Index:
 
     def refresh(self) -> "Index":
         """Move to the store's current version. Earlier results keep their own."""
-        runner, storage, function = (
-            self._open.runner,
-            self._open.catalog.storage,
-            self._open.function,
-        )
+        given, storage = self._open.given, self._open.catalog.storage
         manifest = versions.open_manifest(storage)
         if manifest.version != self.version:
             stored = manifest.contents.projection
-            if function and stored and not stored.model:
-                require_same_projection(storage, stored, GivenProjection.of(function, None))
-            self._open = _Version(runner, Catalog(storage, manifest), function)
+            if given.projection.unstorable and stored and not stored.model:
+                require_same_projection(storage, stored, given.projection)
+            self._open = _Version(given, Catalog(storage, manifest))
             self.last_build = manifest.build
         return self
 
@@ -109,6 +132,8 @@ class Index:
         k: int = 1,
         method: str = "global-sim",
         exclude: npt.ArrayLike | None = None,
+        against: Any = None,
+        projected: bool = False,
     ) -> Explanation:
         """Find each query's nearest unlike neighbour (NUN), and k semi-factuals near it.
 
@@ -116,22 +141,31 @@ class Index:
             inputs: Queries, shaped like the cases.
             targets: Their class ids, class names, one-hot rows or scores. By default, the
                 predictions of the index's model.
-            k: Semi-factuals for each query.
-            method: `"global-sim"` takes only cases nearer the query than its NUN is;
-                `"sim-miss"` takes any of the query's class.
+            k: Cases for each query.
+            method: `"sim-miss"` takes the cases of the query's class that are nearest the NUN;
+                `"global-sim"`, only those nearer the query than the NUN is; `"attr-sim"`, first
+                those that are nearer in the most features. `"counterfactual"` and `"similar"`
+                take the cases nearest the query, of other classes and of any.
             exclude: One row for each query to leave out, or -1.
+            against: The class to take the NUN from: one for all queries, or one for each.
+            projected: The inputs are features already.
         """
-        return self.explain_from(Origin("The queries"), inputs, targets, k, method, exclude)
+        options = Options(k, method, exclude, against, projected)
+        return self.explain_from(Origin("The queries"), inputs, targets, options)
 
     def explain_from(
-        self, origin: Origin, inputs: Any, targets: Any, k: int, method: str, exclude: Any = None
+        self, origin: Origin, inputs: Any, targets: Any, options: Options
     ) -> Explanation:
         """As `explain`, with errors that name the file that the queries came from."""
+        k, method, exclude, against, projected = options
         require_count("k", k, MAX_K)
         require_choice("method", method, METHODS)
-        runner, catalog = (version := self._open).runner, version.catalog
+        if against is not None and method == "similar":
+            raise InvalidInput('"similar" takes any class; use "counterfactual" with against.')
+        runner, catalog = (version := self._open).given.runner, version.catalog
         like = catalog.contents.shards[0]
-        queries = checks.shape_queries(inputs, like)
+        shape = like.features.shape[1:] if projected else like.input_shape
+        queries = checks.shape_queries(inputs, shape)
         count = len(queries)
         excluded = np.full(count, -1) if exclude is None else catalog.as_rows(exclude, "exclude")
         if excluded.shape != (count,):
@@ -140,24 +174,22 @@ class Index:
             )
         if count == 0:
             return Explanation(*Answer.empty(0, k), np.empty(0, np.int64), method, catalog)
-        if targets is None and like.projected.predictions is None:
-            raise InvalidInput(
-                "This index has no classifier to predict the queries' classes; give their targets."
-            )
-        classes = (
-            None if targets is None else checks.read_query_classes(targets, count, like, origin)
-        )
+        against = None if against is None else checks.read_against(against, count, like)
+        given = None if targets is None else checks.read_query_classes(targets, count, like, origin)
 
         with catalog.reading():
             runner.check(catalog.storage)
+            projector = unprojected if projected else version.projector
             features, predicted = checks.project_queries(
-                runner, version.projector, queries, like, origin
+                runner, projector, queries, given, like, origin
             )
-            classes = np.asarray(predicted) if classes is None else classes
-            checks.require_comparable(classes, like)
-            blocks = version.searcher.run(
-                METHODS[method], Queries(features, classes, excluded, int(k))
-            )
+            needed = method != "similar" and (method != "counterfactual" or against is None)
+            classes = checks.settle_classes(given, predicted, count, like, needed=needed)
+            if against is not None:
+                own = np.ma.filled(classes.astype(str) == against.astype(str), False)
+                origin.refuse(own, "against is the query's own class; choose another")
+            request = Queries(features, np.ma.getdata(classes), excluded, int(k), against)
+            blocks = version.searcher.run(METHODS[method], request)
         return Explanation(*Answer.join(blocks), classes, method, catalog)
 
     def cases(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:

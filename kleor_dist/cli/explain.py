@@ -13,7 +13,14 @@ def register(commands: options.Commands) -> None:
     add("queries", nargs="+", metavar="QUERIES", help="files, as for `kleor index`")
     add("--out", required=True, metavar="FILE", help=".parquet, .csv or .jsonl")
     add("-k", type=int, default=1, help="semi-factuals for each query (default: 1)")
-    add("--method", default="global-sim", metavar="M", help="global-sim (default) or sim-miss")
+    add(
+        "--method",
+        default="global-sim",
+        metavar="M",
+        help="global-sim (default), sim-miss, attr-sim, counterfactual or similar",
+    )
+    add("--against", metavar="CLASS", help="take each NUN from this class")
+    add("--against-column", metavar="COL", help="the same with a class for each query; as --target")
     add("--target", metavar="COL", help="each query's class: an array's name, or a .npy file")
     options.add_version(parser)
     options.add_cluster(parser)
@@ -24,7 +31,9 @@ def explain(arguments: Namespace) -> None:
     from kleor_dist.jobs.batch import explain_files
 
     with options.cluster(arguments) as client:
-        index = kd.open_index(arguments.store, version=arguments.version, client=client)
+        index = kd.open_index(
+            arguments.store, version=arguments.version, client=client, device=arguments.device
+        )
         done = explain_files(
             index,
             arguments.queries,
@@ -32,6 +41,8 @@ def explain(arguments: Namespace) -> None:
             target=arguments.target,
             k=arguments.k,
             method=arguments.method,
+            against=arguments.against,
+            against_column=arguments.against_column,
         )
     print(
         f"Explained {done.queries:,} queries with version {index.version} in {arguments.out}; "

@@ -19,7 +19,12 @@ def register(commands: options.Commands) -> None:
     add("--target", metavar="COL", help="each case's class: an array's name, or a .npy file")
     add("--label", metavar="COL", help="ground truth, likewise")
     add("--id", metavar="COL", help="your own keys, likewise")
-    add("--distance", default="euclidean", metavar="D", help="euclidean (default) or cosine")
+    add(
+        "--distance",
+        default="euclidean",
+        metavar="D",
+        help="euclidean (default), cosine, manhattan, chebyshev, or a Minkowski power",
+    )
     add("--shard-rows", type=int, metavar="N", help="default: up to 32 MiB of cases")
     add("--allow-shrink", action="store_true", help="accept the loss of over half the cases")
     add("--dry-run", action="store_true", help="print what would be projected; write nothing")
@@ -46,5 +51,6 @@ def index(arguments: Namespace) -> None:
             shard_rows=arguments.shard_rows,
             allow_shrink=arguments.allow_shrink,
             client=client,
+            device=arguments.device,
         )
     options.show(outcome.info() if isinstance(outcome, kd.Index) else outcome._asdict(), arguments)

@@ -35,6 +35,12 @@ def add_cluster(parser: ArgumentParser) -> None:
     where.add_argument("--scheduler", metavar="ADDRESS", help="a running Dask scheduler")
     where.add_argument("--workers", type=int, metavar="N", help="start N local worker processes")
     group.add_argument(
+        "--device",
+        choices=("auto", "cpu", "cuda"),
+        default="auto",
+        help="auto (default) uses the GPU of a Dask-CUDA worker",
+    )
+    group.add_argument(
         "--import",
         dest="imports",
         action="append",

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kleor_dist.kernels import bounds
+from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import Basis
 from kleor_dist.kernels.sketches import WIDTH_STEP, embed
 
@@ -17,12 +18,12 @@ _SURVIVOR_COST = 300
 _SURVIVOR_FEATURE_COST = 1.5
 
 
-def fit_basis(metric: int, features: np.ndarray, norms: np.ndarray) -> Basis:
+def fit_basis(metric: Metric, features: np.ndarray, norms: np.ndarray) -> Basis:
     rows, width = features.shape
     random = np.random.default_rng(0)
     count = min(rows, _SAMPLE_ROWS, max(64, _SAMPLE_VALUES // width))
     chosen = random.choice(rows, count, replace=False)
-    sample = embed(metric, features[chosen], norms[chosen])
+    sample = embed(np, metric, features[chosen], norms[chosen])
 
     # Medians and clipping, so that a few wild rows do not decide the basis.
     origin = np.median(sample[:255], axis=0)

@@ -1,12 +1,11 @@
 """The margins that make discarding a row safe. The steps are those of docs/exactness.md."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from kleor_dist.kernels.compiling import inlined
-from kleor_dist.kernels.distances import COSINE
+from kleor_dist.kernels.metrics import COSINE, EUCLIDEAN, Metric
 
 MAX_SKETCH_WIDTH = 512
 
@@ -19,11 +18,18 @@ FARTHEST_SKETCH = 2.0**30  # Beyond this, squares could overflow float32.
 
 
 @inlined
-def euclidean_radius(metric: int, limit: Any) -> Any:
-    """Step 1: the Euclidean radius that holds every case at a distance of at most `limit`."""
-    if metric == COSINE:
-        return np.sqrt(2 * limit) * (1 + FLOAT64_MARGIN) + UNIT_VECTOR_ERROR
+def widened(metric: Metric, limit: float) -> float:
+    """Step 1: the true radius that holds every case whose computed distance is within `limit`."""
+    if metric.power == COSINE:
+        return math.sqrt(2 * limit) * (1 + FLOAT64_MARGIN) + UNIT_VECTOR_ERROR
     return limit * (1 + FLOAT64_MARGIN) + FLOAT64_UNDERFLOW
+
+
+def stretch(metric: Metric, width: int) -> float:
+    """Step 1: the greatest Euclidean length of a vector whose norm is 1."""
+    if metric.power <= EUCLIDEAN:
+        return 1.0
+    return math.pow(width, 1 / 2 - 1 / metric.power) * (1 + FLOAT64_MARGIN)
 
 
 def sketch_error(axes: np.ndarray) -> float:
@@ -34,9 +40,9 @@ def sketch_error(axes: np.ndarray) -> float:
 
 
 @inlined
-def reach(metric: int, limit: Any, scale: float, slack: Any) -> Any:
+def reach(metric: Metric, limit: float, scale: float, slack: float) -> float:
     """Step 2: how far from a probe's sketch a case within `limit` can lie. Always finite."""
-    radius = np.minimum(euclidean_radius(metric, limit) * scale + slack, 8 * FARTHEST_SKETCH)
+    radius = min(widened(metric, limit) * scale + slack, 8 * FARTHEST_SKETCH)
     return radius * (1 + FLOAT32_MARGIN)
 
 

@@ -1,62 +1,83 @@
 """What one round of search asks, what it finds, and how partial findings merge."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 
 class Question(NamedTuple):
-    """The k cases nearest each anchor, under a class rule, in the order (distance, row)."""
+    """The k cases nearest each anchor, under a class rule, in the order (count, distance, row)."""
 
     k: int
     anchors: np.ndarray  # (n, features)
-    classes: np.ndarray  # (n,)
+    classes: np.ndarray | None  # (n,), or None for cases of any class
     same_class: bool  # cases of that class, or of all others
     excluded: np.ndarray  # (n,) a row to leave out, or -1
     queries: np.ndarray | None = None  # (n, features), where they are not the anchors
     radii: np.ndarray | None = None  # (n,) only cases strictly this near the query
-    with_features: bool = False
+    counting: bool = False  # by Attr-Sim's count; otherwise every case counts 1
+    with_features: bool = False  # of the best case; k must be 1
 
     def about(self, span: slice) -> "Question":
         """The same question, of some of the anchors."""
         return Question._make(each[span] if isinstance(each, np.ndarray) else each for each in self)
 
+    def widened_to(self, dtype: np.dtype) -> "Question":
+        """With anchors and queries of one type, which holds `dtype` too."""
+        sides = {"anchors": self.anchors, "queries": self.queries}
+        given = {name: side for name, side in sides.items() if side is not None}
+        dtype = np.result_type(dtype, *given.values())
+        widened: dict[str, Any] = {n: side.astype(dtype, copy=False) for n, side in given.items()}
+        return self._replace(**widened)
+
+    def class_numbers(self, keys: np.ndarray) -> np.ndarray:
+        """Each anchor's class as a position among a partition's classes, or -1."""
+        if self.classes is None:
+            return np.full(len(self.anchors), -1)
+        keys = keys.astype(np.result_type(keys, self.classes))  # Class 3 is class "3".
+        classes, order = self.classes.astype(keys.dtype), np.argsort(keys)
+        numbers = order[np.minimum(np.searchsorted(keys, classes, sorter=order), len(keys) - 1)]
+        return np.where(keys[numbers] == classes, numbers, -1)
+
 
 class Work(NamedTuple):
-    """How many pairs of a probe and a case reached each stage."""
+    """How many pairs of a probe and a case reached each stage, and where."""
 
     screened: int = 0
     estimated: int = 0
     exact: int = 0
+    places: frozenset[tuple[str, str]] = frozenset()  # (worker, device)
 
     @classmethod
     def total(cls, works: Sequence["Work"]) -> "Work":
-        return cls(*map(sum, zip(*works, strict=True)))
+        screened, estimated, exact, places = zip(*works, strict=True)
+        return cls(sum(screened), sum(estimated), sum(exact), frozenset().union(*places))
 
 
 class Candidates(NamedTuple):
-    """(n, k) arrays, best first. An empty slot has row -1 and infinite distances."""
+    """(n, k) arrays, best first. An empty slot has row -1, count 0 and infinite distances."""
 
     rows: np.ndarray
     distances: np.ndarray  # to the anchor
+    counts: np.ndarray
     query_distances: np.ndarray
     features: np.ndarray  # (n, k, features), or (n, k, 0) if the question did not ask
     work: Work
 
+    def best(self, k: int) -> "Candidates":
+        """The first k in order, of candidates in any order."""
+        order = np.lexsort((self.rows, self.distances, -self.counts))[:, :k]
+        chosen = np.arange(len(order))[:, None], order
+        return Candidates._make([*(column[chosen] for column in self[:-1]), self.work])
 
-def join(parts: Sequence[Candidates]) -> Candidates:
+
+def join(parts: Sequence[Candidates], axis: int = 0) -> Candidates:
     """The findings for consecutive spans of anchors, as one."""
     *columns, works = zip(*parts, strict=True)
-    return Candidates._make([*map(np.concatenate, columns), Work.total(works)])
+    return Candidates._make([*(np.concatenate(c, axis) for c in columns), Work.total(works)])
 
 
 def merge(parts: Sequence[Candidates]) -> Candidates:
     """Keep the best k of disjoint findings. Associative and commutative, so any tree will do."""
-    if len(parts) == 1:
-        return parts[0]
-    count, k = parts[0].rows.shape
-    columns = [np.concatenate([part[field] for part in parts], axis=1) for field in range(4)]
-    rows, distances = columns[:2]
-    best = np.arange(count)[:, None], np.lexsort((rows, distances))[:, :k]
-    return Candidates._make([*(c[best] for c in columns), Work.total([p.work for p in parts])])
+    return parts[0] if len(parts) == 1 else join(parts, axis=1).best(parts[0].rows.shape[1])

@@ -1,71 +1,78 @@
-"""The float64 functions that define each distance and decide every comparison."""
+"""The float64 functions that define each distance and decide every comparison.
+
+They take direct differences, and sum them left to right without fused or reordered arithmetic.
+"""
 
 import math
 
 import numpy as np
 
-from kleor_dist.arrays import read_only
-from kleor_dist.kernels.compiling import inlined, kernel
+from kleor_dist.kernels.compiling import inlined
+from kleor_dist.kernels.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, Metric
 
-EUCLIDEAN, COSINE = range(2)
-METRICS = {"euclidean": EUCLIDEAN, "cosine": COSINE}
+_SMALLEST_SAFE_SUM = 2.0**-900
 
 
 @inlined
-def distance(metric: int, a: np.ndarray, a_norm: float, b: np.ndarray, b_norm: float) -> float:
-    """Direct differences, summed left to right, without fused or reordered arithmetic."""
+def squared(value: float) -> float:
+    """CUDA replaces this with a product that its compiler may not fuse with a sum."""
+    return value * value
+
+
+@inlined
+def distance(metric: Metric, a: np.ndarray, a_norm: float, b: np.ndarray, b_norm: float) -> float:
     total = 0.0
-    if metric == COSINE:
+    if metric.power == EUCLIDEAN:
+        for i in range(len(a)):
+            total += squared(_gap(metric, a, b, i))
+        return math.sqrt(total)
+    if metric.power == COSINE:
         if a_norm == 0 or b_norm == 0:
             return 1.0
         for i in range(len(a)):
-            difference = np.float64(a[i]) / a_norm - np.float64(b[i]) / b_norm
-            total += difference * difference
+            total += squared(np.float64(a[i]) / a_norm - np.float64(b[i]) / b_norm)
         return total / 2
+    peak = 0.0
     for i in range(len(a)):
-        difference = np.float64(a[i]) - np.float64(b[i])
-        total += difference * difference
-    return math.sqrt(total)
+        gap = _gap(metric, a, b, i)
+        total, peak = total + gap, max(peak, gap)
+    if metric.power == MANHATTAN:
+        return total
+    if metric.power == CHEBYSHEV or peak == 0:
+        return peak
+    # Unscaled where possible, which keeps ties between whole numbers exact.
+    total = _power_sum(metric, a, b, 1.0)
+    if _SMALLEST_SAFE_SUM <= total < math.inf:
+        return math.pow(total, 1 / metric.power)
+    return peak * math.pow(_power_sum(metric, a, b, peak), 1 / metric.power)
 
 
 @inlined
-def norm(vector: np.ndarray) -> float:
+def nearer_features(metric: Metric, case: np.ndarray, query: np.ndarray, nun: np.ndarray) -> int:
+    """Attr-Sim's count: the features in which the case is nearer the query than the NUN is."""
+    count = 0
+    for i in range(len(case)):
+        count += _gap(metric, case, query, i) < _gap(metric, nun, query, i)
+    return count
+
+
+@inlined
+def store_norm(row: int, features: np.ndarray, norms: np.ndarray) -> None:
     total = 0.0
-    for i in range(len(vector)):
-        total += np.float64(vector[i]) * np.float64(vector[i])
-    return math.sqrt(total)
+    for i in range(features.shape[1]):
+        total += squared(np.float64(features[row, i]))
+    norms[row] = math.sqrt(total)
 
 
-def norms_for(metric: int, features: np.ndarray) -> np.ndarray:
-    """What the metric divides each row by: its length under cosine, else 1."""
-    norms = np.ones(len(features))
-    if metric == COSINE:
-        _fill_norms(read_only(features), norms)
-    return norms
+@inlined
+def _gap(metric: Metric, a: np.ndarray, b: np.ndarray, i: int) -> float:
+    gap: float = abs(np.float64(a[i]) - np.float64(b[i]))
+    return gap if i < len(a) - metric.categories else min(gap, 1.0)
 
 
-def paired_distances(metric: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The distance from each row of `a` to the same row of `b`."""
-    distances = np.empty(len(a))
-    a_norms, b_norms = norms_for(metric, a), norms_for(metric, b)
-    _fill_distances(metric, read_only(a), a_norms, read_only(b), b_norms, distances)
-    return distances
-
-
-@kernel
-def _fill_norms(features: np.ndarray, norms: np.ndarray) -> None:
-    for i in range(len(norms)):
-        norms[i] = norm(features[i])
-
-
-@kernel
-def _fill_distances(
-    metric: int,
-    a: np.ndarray,
-    a_norms: np.ndarray,
-    b: np.ndarray,
-    b_norms: np.ndarray,
-    distances: np.ndarray,
-) -> None:
-    for i in range(len(distances)):
-        distances[i] = distance(metric, a[i], a_norms[i], b[i], b_norms[i])
+@inlined
+def _power_sum(metric: Metric, a: np.ndarray, b: np.ndarray, unit: float) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += math.pow(_gap(metric, a, b, i) / unit, metric.power)
+    return total

@@ -8,18 +8,19 @@ import numpy as np
 from kleor_dist.kernels import bounds
 from kleor_dist.kernels.basis import fit_basis
 from kleor_dist.kernels.compiling import kernel
+from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.cpu.simd import quantise
-from kleor_dist.kernels.distances import norms_for
+from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import BOX_WIDTH, TILE_ROWS, Cells, Codes, Layout
-from kleor_dist.kernels.sketches import Sketches, sketch
+from kleor_dist.kernels.sketches import Sketches, norms_for, sketch
 
 CELL_ROWS = 512
 
 
-def lay_out(metric: int, features: np.ndarray, classes: np.ndarray) -> Layout:
-    norms = norms_for(metric, features)
+def lay_out(metric: Metric, features: np.ndarray, classes: np.ndarray) -> Layout:
+    norms = norms_for(CPU, metric, CPU.upload(features))
     basis = fit_basis(metric, features, norms)
-    sketches = sketch(basis, metric, features, norms)
+    sketches = sketch(CPU, basis, metric, features, norms)
     class_keys, class_numbers, counts = np.unique(classes, return_inverse=True, return_counts=True)
 
     order = np.argsort(class_numbers, kind="stable")

@@ -1,73 +1,137 @@
-"""What becomes of a case that survives the screen: exact distances, and a place among the best."""
+"""What becomes of a case that survives the screen: exact distances, and a place among the best.
 
-from kleor_dist.kernels import bounds
+Every device runs these same functions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kleor_dist.kernels import bounds, estimates
 from kleor_dist.kernels.compiling import inlined
-from kleor_dist.kernels.distances import distance
-from kleor_dist.kernels.seam import ANCHOR, BALL, Best, Sweep
+from kleor_dist.kernels.distances import distance, nearer_features
+from kleor_dist.kernels.seam import ANCHOR, QUERY, Best, Sweep
+
+
+class Offer(NamedTuple):
+    counted: int  # 0 for a case that has no place among the best
+    distance: float
+    row: int
 
 
 @inlined
-def eligible_row(sweep: Sweep, probe: int, position: int) -> int:
-    """The case's row, or -1 if its shard has left or the probe excludes it."""
+def may_improve(sweep: Sweep, probe: int, position: int) -> bool:
+    """The last cheap test, on the exact rows."""
+    if sweep.counting:
+        return _count(sweep, probe, position) >= max(1, int(sweep.best.counts[probe, 0]))
+    cases, probes = sweep.cases, sweep.probes
+    for side in range(len(probes.limits) - 1, -1, -1):
+        if estimates.beyond(
+            sweep.metric,
+            cases.features[position],
+            cases.norms[position],
+            probes.features[side][probe],
+            probes.norms[side][probe],
+            probes.limits[side, probe],
+        ):
+            return False
+    return True
+
+
+@inlined
+def appraise(sweep: Sweep, probe: int, position: int) -> Offer:
     first_row = sweep.first_rows[sweep.cases.shards[position]]
     row = first_row + sweep.cases.offsets[position]
-    return -1 if first_row < 0 or row == sweep.excluded[probe] else row
+    if first_row < 0 or row == sweep.excluded[probe]:
+        return Offer(0, 0.0, row)
+    count = _count(sweep, probe, position) if sweep.counting else 1
+    offer = Offer(count, _distance(sweep, ANCHOR, probe, position), row)
+    limits = sweep.probes.limits
+    if not _precedes(offer, _offer_at(sweep.best, probe, 0)) or (
+        len(limits) > 1 and _distance(sweep, QUERY, probe, position) >= limits[QUERY, probe]
+    ):
+        return Offer(0, 0.0, row)
+    return offer
 
 
 @inlined
-def exact_distance(sweep: Sweep, side: int, probe: int, position: int) -> float:
+def admit(sweep: Sweep, probe: int, offer: Offer, position: int) -> None:
+    """Put a case in place of the probe's worst if it is better, and tighten the probe's limit."""
+    best, k = sweep.best, sweep.best.rows.shape[1]
+    if offer.counted == 0 or not _precedes(offer, _offer_at(best, probe, 0)):
+        return
+    hole, child = 0, 1
+    while child < k:
+        sibling = min(child + 1, k - 1)
+        if _precedes(_offer_at(best, probe, child), _offer_at(best, probe, sibling)):
+            child = sibling
+        worse = _offer_at(best, probe, child)
+        if not _precedes(offer, worse):
+            break
+        _put(best, probe, hole, worse, best.positions[probe, child])
+        best.query_distances[probe, hole] = best.query_distances[probe, child]
+        hole, child = child, 2 * child + 1
+    _put(best, probe, hole, offer, position)
+    set_limits(probe, sweep)
+
+
+@inlined
+def set_limits(probe: int, sweep: Sweep) -> None:
+    probes = sweep.probes
+    if not sweep.counting:  # A case with a higher count wins at any distance.
+        probes.limits[ANCHOR, probe] = sweep.best.distances[probe, 0]
+    for side in range(len(probes.limits)):
+        limit, slack = probes.limits[side, probe], probes.slacks[side, probe]
+        probes.reaches[side, probe] = bounds.reach(sweep.metric, limit, sweep.scale, slack)
+
+
+@inlined
+def settle(slot: int, sweep: Sweep, own_queries: bool, features: np.ndarray) -> None:
+    """Take what else is wanted of a case among the best, before its partition goes."""
+    best = sweep.best
+    probe, rank = slot // best.rows.shape[1], slot % best.rows.shape[1]
+    position = best.positions[probe, rank]
+    if position >= 0:
+        best.positions[probe, rank] = -1
+        best.query_distances[probe, rank] = (
+            _distance(sweep, QUERY, probe, position) if own_queries else best.distances[probe, rank]
+        )
+        for i in range(features.shape[2]):
+            features[probe, rank, i] = sweep.cases.features[position, i]
+
+
+@inlined
+def _count(sweep: Sweep, probe: int, position: int) -> int:
+    nuns, queries = sweep.probes.features
+    return nearer_features(
+        sweep.metric, sweep.cases.features[position], queries[probe], nuns[probe]
+    )
+
+
+@inlined
+def _distance(sweep: Sweep, side: int, probe: int, position: int) -> float:
     return distance(
         sweep.metric,
         sweep.cases.features[position],
         sweep.cases.norms[position],
         sweep.probes.features[side][probe],
-        sweep.probes.norms[side, probe],
+        sweep.probes.norms[side][probe],
     )
 
 
 @inlined
-def in_ball(sweep: Sweep, probe: int, position: int) -> bool:
-    limits = sweep.probes.limits
-    return len(limits) == 1 or exact_distance(sweep, BALL, probe, position) < limits[BALL, probe]
+def _precedes(a: Offer, b: Offer) -> bool:
+    if a.counted != b.counted:
+        return a.counted > b.counted
+    return a.distance < b.distance or (a.distance == b.distance and a.row < b.row)
 
 
 @inlined
-def improves(sweep: Sweep, probe: int, measured: float, row: int) -> bool:
-    return measured <= sweep.probes.limits[ANCHOR, probe] and _precedes(
-        measured, row, sweep.best.distances[probe, 0], sweep.best.rows[probe, 0]
-    )
+def _offer_at(best: Best, probe: int, rank: int) -> Offer:
+    return Offer(best.counts[probe, rank], best.distances[probe, rank], best.rows[probe, rank])
 
 
 @inlined
-def admit(sweep: Sweep, probe: int, measured: float, row: int, position: int) -> None:
-    """Put a case in place of the probe's worst, and tighten the probe's limit."""
-    _replace_worst(sweep.best, probe, measured, row, position)
-    probes, worst = sweep.probes, sweep.best.distances[probe, 0]
-    if worst < probes.limits[ANCHOR, probe]:
-        slack = probes.slacks[ANCHOR, probe]
-        probes.limits[ANCHOR, probe] = worst
-        probes.reaches[ANCHOR, probe] = bounds.reach(sweep.metric, worst, sweep.scale, slack)
-
-
-@inlined
-def _precedes(measured: float, row: int, other_measured: float, other_row: int) -> bool:
-    return measured < other_measured or (measured == other_measured and row < other_row)
-
-
-@inlined
-def _replace_worst(best: Best, probe: int, measured: float, row: int, position: int) -> None:
-    distances, rows, positions = best.distances[probe], best.rows[probe], best.positions[probe]
-    hole, child = 0, 1
-    while child < len(rows):
-        sibling = min(child + 1, len(rows) - 1)
-        if _precedes(distances[child], rows[child], distances[sibling], rows[sibling]):
-            child = sibling
-        if not _precedes(measured, row, distances[child], rows[child]):
-            break
-        distances[hole], rows[hole], positions[hole] = (
-            distances[child],
-            rows[child],
-            positions[child],
-        )
-        hole, child = child, 2 * child + 1
-    distances[hole], rows[hole], positions[hole] = measured, row, position
+def _put(best: Best, probe: int, rank: int, offer: Offer, position: int) -> None:
+    best.counts[probe, rank], best.distances[probe, rank], best.rows[probe, rank] = offer
+    best.positions[probe, rank] = position

@@ -1,38 +1,44 @@
 """The operations in which devices differ, and the state that they share with the search."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from kleor_dist.kernels.partition import Cases, Cells, Codes
+from kleor_dist.kernels.metrics import Metric
+from kleor_dist.kernels.partition import Cases, Cells, Codes, Partition
 
-ANCHOR, BALL = range(2)
+ANCHOR, QUERY = range(2)  # The sides of a probe.
+SCREENED, ESTIMATED, EXACT = range(3)
 
 
 class Probes(NamedTuple):
-    """The points that cases are measured from: anchors, and queries if there is a ball."""
+    """The points that cases are measured from. The query's side has a limit only with a ball."""
 
-    features: tuple[np.ndarray, np.ndarray]  # (n, features); the anchors twice without a ball
-    norms: np.ndarray  # (sides, n), where a side is ANCHOR or BALL
-    points: np.ndarray  # (sides, n, sketch width)
-    slacks: np.ndarray  # (sides, n)
-    limits: np.ndarray  # (sides, n) distances; the anchor's fall as cases are found
-    reaches: np.ndarray  # (sides, n) the limits, between sketches
+    features: tuple[np.ndarray, np.ndarray]  # by side, (n, features)
+    norms: tuple[np.ndarray, np.ndarray]
+    points: np.ndarray  # (sides with limits, n, sketch width)
+    slacks: np.ndarray  # (sides with limits, n)
+    limits: np.ndarray  # distances; the anchor's fall as cases are found
+    reaches: np.ndarray  # the limits, between sketches
 
 
 class Best(NamedTuple):
-    """The best k so far for each probe, as (n, k) max-heaps."""
+    """The best k so far for each probe, over all partitions: (n, k) heaps, worst first."""
 
-    distances: np.ndarray
     rows: np.ndarray
-    positions: np.ndarray  # in the partition
+    distances: np.ndarray
+    counts: np.ndarray
+    query_distances: np.ndarray
+    positions: np.ndarray  # in the partition being swept, or -1 if from an earlier one
 
 
 class Sweep(NamedTuple):
     """One question put to one partition."""
 
-    metric: int
-    scale: float
+    metric: Metric
+    scale: float  # from the metric's distances to the most that they can be between sketches
+    counting: bool
     cells: Cells
     codes: Codes
     cases: Cases
@@ -40,7 +46,7 @@ class Sweep(NamedTuple):
     excluded: np.ndarray
     probes: Probes
     best: Best
-    work: np.ndarray  # counters, in the order of `Work`
+    work: np.ndarray  # counters: SCREENED, ESTIMATED, EXACT
 
 
 class Visits(NamedTuple):
@@ -51,7 +57,51 @@ class Visits(NamedTuple):
     floors: np.ndarray  # (cells * n,) see `Device.cell_floors`
 
 
+class Opened(Protocol):
+    """A partition in the host's memory."""
+
+    @property
+    def partition(self) -> Partition: ...
+
+    def check_cells(self, cells: np.ndarray) -> None:
+        """Call before reading these cells' exact rows."""
+
+
+class Holding(NamedTuple):
+    """A partition, as one version of an index sees it."""
+
+    key: str
+    open: Callable[[], Opened]
+    first_rows: np.ndarray
+
+
+class Loaded(NamedTuple):
+    """A partition on a device."""
+
+    partition: Partition
+    first_rows: np.ndarray
+    check_cells: Callable[[np.ndarray], None] | None = None  # unless all are checked
+
+
 class Device(Protocol):
+    name: str
+    xp: Any  # NumPy or CuPy
+    sweep_probes: int  # the most that meet a partition at once
+    batch_values: int  # in a temporary array
+
+    def upload(self, array: np.ndarray) -> np.ndarray: ...
+
+    def download(self, array: np.ndarray) -> np.ndarray: ...
+
+    def load(self, holdings: Sequence[Holding]) -> Iterator[Loaded]:
+        """The partitions, in any order. Each stays valid until the next is asked for."""
+
+    def make_room(self) -> bool:
+        """Give up memory after running out of it; false if there is none to give."""
+
+    def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
+        """Call `step(i, *arguments)` for each i below `count`, in any order or all at once."""
+
     def cell_floors(self, sweep: Sweep, classes: np.ndarray, same_class: bool) -> np.ndarray:
         """(cells, n) squared distances from anchor to box; inf for a cell that is ruled out."""
 

@@ -1,96 +1,107 @@
-"""The one search: a question put to a partition, on any device."""
+"""The one search: a question put to partitions, on any device."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from kleor_dist.arrays import read_only
-from kleor_dist.kernels import bounds
-from kleor_dist.kernels.candidates import Candidates, Question, Work
-from kleor_dist.kernels.distances import norms_for, paired_distances
-from kleor_dist.kernels.partition import Partition
-from kleor_dist.kernels.seam import ANCHOR, Best, Device, Probes, Sweep, Visits
-from kleor_dist.kernels.sketches import sketch
-
-
-class Searchable(NamedTuple):
-    """A partition as one version of an index sees it."""
-
-    partition: Partition
-    metric: int
-    first_rows: np.ndarray
-    before_reading: Callable[[np.ndarray], None]  # given the cells whose exact rows may be read
+from kleor_dist.arrays import even_spans, spans
+from kleor_dist.kernels import bounds, offers
+from kleor_dist.kernels.candidates import Candidates, Question, Work, join
+from kleor_dist.kernels.devices import place
+from kleor_dist.kernels.metrics import Metric
+from kleor_dist.kernels.seam import ANCHOR, Best, Device, Holding, Loaded, Probes, Sweep, Visits
+from kleor_dist.kernels.sketches import norms_for, sketch
 
 
 def search(
-    device: Device, target: Searchable, question: Question, limits: np.ndarray
+    device: Device, metric: Metric, holdings: Sequence[Holding], question: Question
 ) -> Candidates:
-    """Answer from one partition, leaving out cases further from their anchor than `limits`."""
-    sweep = _start_sweep(target, question, limits)
-    classes = _class_numbers(target.partition.class_keys, question.classes)
-    floors = device.cell_floors(sweep, classes, question.same_class)
-    cell_count, count = floors.shape
-    flat_floors = floors.reshape(-1)
-
-    def visit(pairs: np.ndarray) -> None:
-        starts = np.searchsorted(pairs, np.arange(cell_count + 1) * count)
-        target.before_reading(np.flatnonzero(np.diff(starts)))
-        device.scan(sweep, Visits(starts, pairs, flat_floors))
-
-    # Each probe's nearest cell first: what it finds there rules out most of the others.
-    nearest = floors.argmin(axis=0) * count + np.arange(count)
-    visit(np.sort(nearest[np.isfinite(flat_floors[nearest])]))
-    flat_floors[nearest] = np.inf
-    visit(np.flatnonzero(floors <= (sweep.probes.reaches[ANCHOR] ** 2).astype(np.float32)))
-    return _finish(sweep, question)
+    """The question's features must be of a type that holds the cases' too."""
+    count = len(question.anchors)
+    while True:
+        try:
+            return _Search(device, metric, question).through(holdings)
+        except MemoryError:
+            if not (retry := device.make_room()) and count == 1:
+                raise
+        if not retry:
+            halves = [question.about(half) for half in even_spans(count, 2)]
+            return join([search(device, metric, holdings, half) for half in halves])
 
 
-def _class_numbers(class_keys: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each class's number in the partition, or -1 if it has no case there."""
-    numbers = np.minimum(np.searchsorted(class_keys, classes), len(class_keys) - 1)
-    return np.where(class_keys[numbers] == classes, numbers, -1)
+class _Search:
+    """A question on a device. What one partition finds limits the search of the next."""
 
+    def __init__(self, device: Device, metric: Metric, question: Question) -> None:
+        self._device, self._metric, self._question = device, metric, question
+        given = [question.anchors] + ([] if question.queries is None else [question.queries])
+        self._sides = [device.upload(side) for side in given]
+        self._norms = [norms_for(device, metric, side) for side in self._sides]
+        self._excluded = device.upload(question.excluded)
 
-def _start_sweep(target: Searchable, question: Question, limits: np.ndarray) -> Sweep:
-    partition, metric = target.partition, target.metric
-    sides, side_limits = [question.anchors], [limits]
-    if question.queries is not None and question.radii is not None:
-        sides.append(question.queries)
-        side_limits.append(question.radii)
-    dtype = np.result_type(partition.cases.features, *sides)
-    sides = [read_only(side.astype(dtype, copy=False)) for side in sides]
-    norms = np.stack([norms_for(metric, side) for side in sides])
-    sketches = [sketch(partition.basis, metric, *side) for side in zip(sides, norms, strict=True)]
-    points, slacks = (np.stack(field) for field in zip(*sketches, strict=True))
-    scale, limits = float(partition.basis.scale), np.stack(side_limits)
-    reaches = bounds.reach(metric, limits, scale, slacks)
+        xp, (count, width), k = device.xp, question.anchors.shape, question.k
+        self._limits = [xp.full(count, np.inf)]
+        if question.radii is not None:
+            self._limits.append(device.upload(question.radii))
+        empty_slot = -1, np.inf, 0, np.inf, -1
+        self._best = Best._make(xp.full((count, k), value) for value in empty_slot)
+        shape = count, k, width * question.with_features
+        self._features = xp.zeros(shape, question.anchors.dtype)
+        self._work = xp.zeros(3, np.int64)
 
-    shape = len(question.anchors), question.k
-    return Sweep(
-        metric,
-        scale,
-        partition.cells,
-        partition.codes,
-        partition.cases,
-        read_only(target.first_rows),
-        read_only(question.excluded),
-        Probes((sides[0], sides[-1]), norms, points, slacks, limits, reaches),
-        Best(np.full(shape, np.inf), np.full(shape, -1), np.zeros(shape, np.int64)),
-        np.zeros(len(Work._fields), np.int64),
-    )
+    def through(self, holdings: Sequence[Holding]) -> Candidates:
+        device, question = self._device, self._question
+        for loaded in device.load(holdings):
+            classes = device.upload(question.class_numbers(loaded.partition.class_keys))
+            for span in spans(len(classes), device.sweep_probes):
+                sweep = self._start_sweep(loaded, span)
+                self._visit_cells(loaded, sweep, classes[span])
+                finish = sweep, question.queries is not None, self._features[span]
+                device.for_each(offers.settle, sweep.best.rows.size, *finish)
+        work = Work._make([*device.download(self._work).tolist(), place(device)])
+        columns = map(device.download, (*self._best[:-1], self._features))
+        return Candidates._make([*columns, work]).best(question.k)
 
+    def _start_sweep(self, loaded: Loaded, span: slice) -> Sweep:
+        device, metric, partition = self._device, self._metric, loaded.partition
+        sides, norms = ([side[span] for side in each] for each in (self._sides, self._norms))
+        limits = device.xp.stack([limit[span] for limit in self._limits])
+        sketches = [
+            sketch(device, partition.basis, metric, sides[side], norms[side])
+            for side in range(len(limits))
+        ]
+        points, slacks = (device.xp.stack(field) for field in zip(*sketches, strict=True))
+        reaches = device.xp.empty(limits.shape, np.float64)
+        sweep = Sweep(
+            metric,
+            float(partition.basis.scale) * bounds.stretch(metric, sides[0].shape[1]),
+            self._question.counting,
+            partition.cells,
+            partition.codes,
+            partition.cases,
+            loaded.first_rows,
+            self._excluded[span],
+            Probes((sides[0], sides[-1]), (norms[0], norms[-1]), points, slacks, limits, reaches),
+            Best._make(column[span] for column in self._best),
+            self._work,
+        )
+        device.for_each(offers.set_limits, len(sweep.excluded), sweep)
+        return sweep
 
-def _finish(sweep: Sweep, question: Question) -> Candidates:
-    order = np.lexsort((sweep.best.rows, sweep.best.distances))
-    distances, rows, positions = (np.take_along_axis(heap, order, 1) for heap in sweep.best)
-    found = rows >= 0
-    exact = sweep.cases.features
-    width = exact.shape[1] if question.with_features else 0
-    features = np.zeros((*rows.shape, width), exact.dtype)
-    features[found] = exact[positions[found], :width]
-    query_distances = distances.copy()
-    if question.queries is not None:
-        queries = question.queries[np.nonzero(found)[0]]
-        query_distances[found] = paired_distances(sweep.metric, exact[positions[found]], queries)
-    return Candidates(rows, distances, query_distances, features, Work(*sweep.work.tolist()))
+    def _visit_cells(self, loaded: Loaded, sweep: Sweep, classes: np.ndarray) -> None:
+        device, xp = self._device, self._device.xp
+        floors = device.cell_floors(sweep, classes, self._question.same_class)
+        cell_count, count = floors.shape
+        flat_floors = floors.reshape(-1)
+
+        def visit(pairs: np.ndarray) -> None:
+            starts = xp.searchsorted(pairs, xp.arange(cell_count + 1) * count)
+            if loaded.check_cells:
+                loaded.check_cells(np.flatnonzero(np.diff(starts)))
+            device.scan(sweep, Visits(starts, pairs, flat_floors))
+
+        # Each probe's nearest cell first: what it finds there rules out most of the others.
+        nearest = floors.argmin(axis=0) * count + xp.arange(count)
+        visit(xp.sort(nearest[flat_floors[nearest] < np.inf]))
+        flat_floors[nearest] = np.inf
+        visit(xp.flatnonzero(floors <= (sweep.probes.reaches[ANCHOR] ** 2).astype(np.float32)))

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from kleor_dist.errors import InvalidInput, StorageError
-from kleor_dist.pipeline.ingest import Ingest, ingest_part, name_of, with_columns
+from kleor_dist.pipeline.ingest import name_of, with_columns
 from kleor_dist.pipeline.packing import pack
 from kleor_dist.pipeline.planning import Plan, forecast, plan_build, run_on_parts
 from kleor_dist.pipeline.projecting import stored_projector
@@ -67,11 +67,8 @@ def _carry_out(
     runner.check(storage)
     if plan.parts:
         log.info("Reading %d cases", sum(part.extent.rows for part in plan.parts))
-        projector = stored_projector(storage, projection, recipe.projection.function)
-        job = Ingest(
-            storage, projector, recipe.projection.fingerprint, "targets" in recipe.given_columns
-        )
-        results = run_on_parts(runner, partial(ingest_part, job), plan.parts, "Projecting")
+        tasks = recipe.tasks(storage, stored_projector(storage, projection, recipe.projection))
+        results = run_on_parts(runner, tasks.ingest, plan.parts, "Projecting")
         ingested = [each for result in results for each in result]
     shards = sorted(
         [*plan.unchanged, *(each.shard for each in ingested)], key=lambda s: (s.file, s.offset)
@@ -92,8 +89,9 @@ def _carry_out(
         tuple(shards),
         (*kept, *built),
     )
-    projected = sum(each.projected for each in ingested)
-    return contents, BuildCounts(projected, len(shards) - projected, len(built))
+    devices = [each.device for each in ingested if each.device]
+    reused = len(shards) - len(devices)
+    return contents, BuildCounts(len(devices), reused, len(built), tuple(sorted(set(devices))))
 
 
 def _with_given_columns(storage: Storage, recipe: Recipe, shards: list[Shard]) -> list[Shard]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from kleor_dist.arrays import digest
 from kleor_dist.errors import InvalidInput
 from kleor_dist.pipeline.projecting import PROBE_ROWS, Probe, project
 from kleor_dist.projections.base import Projector
-from kleor_dist.sources.base import Batch, Part
+from kleor_dist.sources.base import Batch, Extent, Part
 from kleor_dist.sources.checks import ClassKeys, Origin, as_classes, as_column, as_ids
 from kleor_dist.storage import Storage
 from kleor_dist.store.manifest import Classes, Projected, Shard
@@ -26,78 +26,115 @@ NO_TARGETS = (
 
 class Ingested(NamedTuple):
     shard: Shard
-    projected: bool
+    device: str | None  # that projected it; None if its features were in the store
+
+
+@dataclass(frozen=True)
+class TargetedPart:
+    """A part, with the targets that were given apart from the source."""
+
+    part: Part
+    targets: Any
+
+    @property
+    def extent(self) -> Extent:
+        return self.part.extent
+
+    @property
+    def inputs(self) -> Any:
+        return getattr(self.part, "inputs", None)
+
+    def read(self) -> Iterator[Batch]:
+        for batch in self.part.read():
+            start = batch.offset - self.extent.start
+            targets = self.targets.about(slice(start, start + len(batch.inputs)))
+            yield batch._replace(columns=batch.columns | {"targets": targets})
 
 
 @dataclass(frozen=True)
 class Ingest:
+    """The tasks of one build."""
+
     storage: Storage
     projector: Projector
     projection_fingerprint: str
+    uses_targets: bool
     targets_given: bool
 
+    def probe(self, part: Part) -> Probe:
+        batch, rows = next(part.read()), slice(PROBE_ROWS)
+        inputs, targets = batch.inputs[rows].copy(), self._targets(part, batch)
+        targets = targets and targets.about(rows)
+        origin = Origin(name_of(part.extent.file))
+        features, predictions, _ = project(self.projector, inputs, targets, origin)
+        return Probe(inputs, targets, features, predictions is not None)
 
-def name_of(file: str) -> str:
-    return file or "The cases"
+    def unprojected_rows(self, part: Part) -> list[int]:
+        """The row counts of the shards that `ingest` would project. Writes nothing."""
+        return [
+            len(batch.inputs)
+            for batch in part.read()
+            if not redeem(self.storage, self._receipt(part, batch, digest(batch.inputs)), Projected)
+        ]
 
+    def ingest(self, part: Part) -> list[Ingested]:
+        return [self._ingest(part, batch) for batch in part.read()]
 
-def probe_part(projector: Projector, part: Part) -> Probe:
-    inputs = next(part.read()).inputs[:PROBE_ROWS].copy()
-    features, predictions = project(projector, inputs, Origin(name_of(part.extent.file)))
-    return Probe(inputs, features, predictions is not None)
-
-
-def unprojected_rows(storage: Storage, projection_fingerprint: str, part: Part) -> list[int]:
-    """The row counts of the shards that `ingest_part` would project. Writes nothing."""
-    return [
-        len(batch.inputs)
-        for batch in part.read()
-        if not redeem(
-            storage, shard_receipt(projection_fingerprint, digest(batch.inputs)), Projected
-        )
-    ]
-
-
-def ingest_part(job: Ingest, part: Part) -> list[Ingested]:
-    return list(_ingest(job, part))
-
-
-def _ingest(job: Ingest, part: Part) -> Iterator[Ingested]:
-    extent = part.extent
-    for batch in part.read():
-        input_digest = digest(batch.inputs)
-        receipt = shard_receipt(job.projection_fingerprint, input_digest)
-        reused = redeem(job.storage, receipt, Projected)
-        projected = reused or _project_batch(job, extent.file, batch)
-        if not reused:
-            write_receipt(job.storage, receipt, projected)
-        if not (job.targets_given or projected.predictions or "targets" in batch.columns):
+    def _ingest(self, part: Part, batch: Batch) -> Ingested:
+        extent, input_digest = part.extent, digest(batch.inputs)
+        receipt = self._receipt(part, batch, input_digest)
+        projected, device = redeem(self.storage, receipt, Projected), None
+        if not projected:
+            projected, device = self._project(part, batch)
+            write_receipt(self.storage, receipt, projected)
+        if not (self.targets_given or projected.predictions or "targets" in batch.columns):
             raise InvalidInput(NO_TARGETS.format(extent.file or "The array"))
         shape, dtype = batch.inputs.shape[1:], batch.inputs.dtype.str
         shard = Shard(
             extent.file, extent.fingerprint, batch.offset, shape, dtype, input_digest, projected
         )
         origin = Origin(extent.file, batch.offset)
-        yield Ingested(with_columns(job.storage, shard, batch.columns, origin), not reused)
+        return Ingested(with_columns(self.storage, shard, batch.columns, origin), device)
+
+    def _project(self, part: Part, batch: Batch) -> tuple[Projected, str]:
+        origin = Origin(name_of(part.extent.file), batch.offset)
+        targets = self._targets(part, batch)
+        features, predictions, device = project(self.projector, batch.inputs, targets, origin)
+        classes = _write_classes(self.storage, predictions) if predictions else None
+        return Projected(write_array(self.storage, "features", features), classes), device
+
+    def _receipt(self, part: Part, batch: Batch, input_digest: str) -> str:
+        if targets := self._targets(part, batch):
+            input_digest = digest(input_digest, targets.as_given)
+        return shard_receipt(self.projection_fingerprint, input_digest)
+
+    def _targets(self, part: Part, batch: Batch) -> ClassKeys | None:
+        """Those on which the batch's features depend."""
+        values = batch.columns.get("targets")
+        if values is None or not self.uses_targets:
+            return None
+        return cast(
+            ClassKeys, read_column("targets", values, Origin(part.extent.file, batch.offset))
+        )
 
 
-def _project_batch(job: Ingest, file: str, batch: Batch) -> Projected:
-    features, predictions = project(
-        job.projector, batch.inputs, Origin(name_of(file), batch.offset)
-    )
-    stored_predictions = _write_classes(job.storage, predictions) if predictions else None
-    return Projected(write_array(job.storage, "features", features), stored_predictions)
+def name_of(file: str) -> str:
+    return file or "The cases"
 
 
 def read_column(role: str, values: Any, origin: Origin) -> ClassKeys | np.ndarray:
+    if isinstance(values, ClassKeys):
+        return values
     origin = origin._replace(name=f"The {role}{f' of {origin.name}' if origin.name else ''}")
-    return {"targets": as_classes, "labels": as_column, "ids": as_ids}[role](values, origin)  # type: ignore[return-value]
+    if role in ("targets", "against"):
+        return as_classes(values, origin)
+    return as_ids(values, origin) if role == "ids" else as_column(values, origin)
 
 
 def with_columns(storage: Storage, shard: Shard, columns: dict[str, Any], origin: Origin) -> Shard:
     stored: dict[str, Any] = {}
     for role, values in columns.items():
-        column = values if isinstance(values, ClassKeys) else read_column(role, values, origin)
+        column = read_column(role, values, origin)
         if isinstance(column, ClassKeys):
             stored[role] = _write_classes(storage, column)
         else:

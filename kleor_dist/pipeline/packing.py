@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from kleor_dist import host
-from kleor_dist.kernels.distances import METRICS
 from kleor_dist.kernels.layout import lay_out
+from kleor_dist.kernels.metrics import Metric
 from kleor_dist.pipeline.runners import Runner, Worker, run_all
 from kleor_dist.storage import Storage
 from kleor_dist.store.manifest import Shard, StoredPartition
@@ -93,7 +93,7 @@ def _build_partition(storage: Storage, distance: str, shards: list[Shard]) -> St
         start += shard.rows
     classes = np.concatenate([read_array(storage, shard.classes.keys).copy() for shard in shards])
     with host.single_threaded_blas():
-        layout = lay_out(METRICS[distance], features, classes)
+        layout = lay_out(Metric.named(distance), features, classes)
     partition = write_partition(storage, shard_rows, features, layout)
     write_receipt(storage, receipt, partition)
     return partition

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kleor_dist.arrays import float_type
 from kleor_dist.errors import DamagedStore, InvalidInput, SourceChanged
-from kleor_dist.pipeline.ingest import NO_TARGETS, probe_part, unprojected_rows
+from kleor_dist.pipeline.ingest import NO_TARGETS
 from kleor_dist.pipeline.projecting import Probe, require_same_projection
 from kleor_dist.pipeline.recipe import Recipe
 from kleor_dist.pipeline.runners import InProcess, Result, Runner, run_all
@@ -68,7 +69,7 @@ def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
     shard_rows = recipe.shard_rows or (base.contents.shard_rows if base else None)
     projection, probe = _usable_projection(storage, base, recipe, lost), None
     if projection is None and recipe.projection.fingerprint != NO_PROJECTION:
-        probe = _probe(runner, recipe, source, fingerprints)
+        probe = _probe(runner, storage, recipe, source, fingerprints)
     feature_bytes = probe.features[0].nbytes if probe else projection.row_bytes if projection else 0
     parts = _split(runner, source, ShardSize(shard_rows, feature_bytes), changed)
 
@@ -94,7 +95,7 @@ def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
         listing,
         lost,
         unchanged,
-        parts,
+        recipe.with_targets(parts),
         shard_rows,
         projection,
         probe,
@@ -122,13 +123,13 @@ def forecast(
     extents = [part.extent for part in plan.parts]
     counts = [(extent.shard_count, extent.rows) for extent in extents]
     if read and any(path.startswith(RECEIPTS) for path in plan.listing):
-        survey = partial(unprojected_rows, storage, recipe.projection.fingerprint)
+        survey = recipe.tasks(storage).unprojected_rows
         counts = [
             (len(rows), sum(rows)) for rows in run_on_parts(runner, survey, plan.parts, "Comparing")
         ]
     shards, size = sum(count for count, _ in counts), 0.0
     for extent, (_, rows) in zip(extents, counts, strict=True):
-        itemsize = 4 if np.can_cast(extent.input_dtype, np.float32) else 8
+        itemsize = np.dtype(float_type(extent.input_dtype)).itemsize
         row_bytes = plan.feature_bytes or math.prod(extent.input_shape) * itemsize
         size += rows * (row_bytes * _STORE_BYTES_PER_FEATURE_BYTE + _STORE_BYTES_PER_ROW)
     if plan.base and plan.base.contents.distance != recipe.distance and plan.unchanged:
@@ -159,7 +160,7 @@ def _latest(storage: Storage) -> tuple[int, Manifest | None]:
 def _unchanged_shards(
     base: Manifest | None, recipe: Recipe, fingerprints: dict[str, str], lost: set[str]
 ) -> list[Shard]:
-    if base is None:
+    if base is None or recipe.projects_given_targets:
         return []
     contents = base.contents
     projection = contents.projection.fingerprint if contents.projection else NO_PROJECTION
@@ -189,12 +190,14 @@ def _usable_projection(
 
 
 def _probe(
-    runner: Runner, recipe: Recipe, source: Source, fingerprints: dict[str, str]
+    runner: Runner, storage: Storage, recipe: Recipe, source: Source, fingerprints: dict[str, str]
 ) -> Probe | None:
     for file, fingerprint in fingerprints.items():
         if parts := _split(runner, source, ShardSize(), {file: fingerprint}):
-            task = partial(probe_part, recipe.projection.projector())
-            return run_on_parts(runner, task, parts[:1], "Trying the projection")[0]
+            task = recipe.tasks(storage, recipe.projection.projector()).probe
+            return run_on_parts(
+                runner, task, recipe.with_targets(parts[:1]), "Trying the projection"
+            )[0]
     return None
 
 

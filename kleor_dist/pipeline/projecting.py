@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,9 +12,13 @@ from msgspec.structs import replace
 from kleor_dist.arrays import digest
 from kleor_dist.errors import InvalidInput
 from kleor_dist.projections.archives import fingerprint_model
-from kleor_dist.projections.base import FunctionProjector, Projector, unprojected
+from kleor_dist.projections.base import FunctionProjector, Projector, takes_targets, unprojected
+from kleor_dist.projections.generic import Projection
+from kleor_dist.projections.gradients import WEIGHTINGS
+from kleor_dist.projections.keras_graph import Layer
+from kleor_dist.projections.keras_projector import KerasProjector
 from kleor_dist.projections.keras_runtime import imported_custom_objects
-from kleor_dist.projections.latent import KerasProjector, LatentSpaceProjection
+from kleor_dist.projections.models import ModelProjection
 from kleor_dist.sources.checks import ClassKeys, Origin, as_classes, as_features, check_finite
 from kleor_dist.storage import Storage
 from kleor_dist.store.files import describe, ensure_file, read_file
@@ -27,21 +31,27 @@ PROBE_ROWS = 4
 _PROBE_TOLERANCE = 1e-2  # Devices differ a little; another function differs a lot.
 
 
+class Features(NamedTuple):
+    features: np.ndarray
+    predictions: ClassKeys | None
+    device: str
+
+
 def project(
-    projector: Projector, inputs: np.ndarray, origin: Origin
-) -> tuple[np.ndarray, ClassKeys | None]:
+    projector: Projector, inputs: np.ndarray, targets: ClassKeys | None, origin: Origin
+) -> Features:
     """Checked features, and the predicted classes if the projector has any."""
     if projector is not unprojected:
         check_finite(inputs, origin)  # A ReLU can turn NaN into a plausible 0.
         origin = origin._replace(name=f"{origin.name}, as projected")
-    features, scores = projector(inputs)
+    features, scores, device = projector(inputs, targets.as_given if targets else None)
     predictions: ClassKeys | None
     if scores is not None and scores.shape[1] > 1:
         check_finite(scores, origin)
         predictions = ClassKeys(scores.argmax(axis=1), scores.shape[1])
     else:
         predictions = None if scores is None else as_classes(scores, origin)
-    return as_features(features, origin), predictions
+    return Features(as_features(features, origin), predictions, device)
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,7 @@ class Probe:
     """A few cases put through a projection before the work starts."""
 
     inputs: np.ndarray
+    targets: ClassKeys | None  # if the projection uses them
     features: np.ndarray
     predicts: bool
 
@@ -57,78 +68,96 @@ class Probe:
 class GivenProjection:
     fingerprint: str = NO_PROJECTION
     description: str = ""
-    function: Callable[..., Any] | None = None
+    uses_targets: bool = False
+    unstorable: Projector | None = None  # the user's own code, which has to be given each time
     archive: bytes | None = None
-    layer: str | int = -1
+    layer: Layer = -1
+    weighting: str | None = None
+    device: str = "auto"
 
     @classmethod
-    def of(cls, projection: Any, version: str | None) -> "GivenProjection":
-        if version is not None and (
-            projection is None or isinstance(projection, LatentSpaceProjection)
-        ):
+    def of(cls, projection: Any, version: str | None, device: str = "auto") -> "GivenProjection":
+        storable = isinstance(projection, ModelProjection) and projection.storable
+        if version is not None and (projection is None or storable):
             raise InvalidInput(
-                "projection_version is only for a callable; a model is fingerprinted."
+                "projection_version is only for a callable; a Keras model is fingerprinted."
             )
         if projection is None:
-            return cls()
-        if isinstance(projection, LatentSpaceProjection):
+            return cls(device=device)
+        if storable:
             archive, layer = projection.archive(), projection.latent_layer
-            fingerprint = digest(fingerprint_model(archive, projection.name), layer)
-            return cls(fingerprint, f"{projection.name}, layer {layer}", None, archive, layer)
-        if not callable(projection):
-            raise InvalidInput(
-                f"projection must be a LatentSpaceProjection or a callable, not {projection!r}."
+            weighting = projection.weighting and projection.weighting.name
+            fingerprint = digest(fingerprint_model(archive, projection.name), layer, weighting)
+            place = "inputs" if layer is None else f"layer {layer}"
+            description = f"{projection.name}, {place}" + (f" times {weighting}" * bool(weighting))
+            return cls(
+                fingerprint, description, bool(weighting), None, archive, layer, weighting, device
             )
-        # Nothing shows whether a callable has changed, so without a version it counts as new.
+        if isinstance(projection, Projection):
+            projector, uses_targets = projection.projector(device), projection.uses_targets
+        elif callable(projection):
+            projector, uses_targets = FunctionProjector(projection), takes_targets(projection)
+        else:
+            raise InvalidInput(
+                f"projection must be a Projection or a callable, not {projection!r}."
+            )
+        # Nothing shows whether code has changed, so without a version it counts as new.
         fingerprint = digest("callable", uuid.uuid4() if version is None else version)
         name = getattr(projection, "__name__", type(projection).__name__)
-        return cls(fingerprint, f"callable {name}, version {version}", projection)
+        description = f"callable {name}, version {version}"
+        return cls(fingerprint, description, uses_targets, projector, device=device)
 
     def projector(self) -> Projector:
         """One that carries the model with it, for use before the store has it."""
-        if self.archive is not None:
-            custom_objects = imported_custom_objects(self.archive)
-            return KerasProjector(
-                self.fingerprint, partial(bytes, self.archive), self.layer, custom_objects
-            )
-        return FunctionProjector(self.function) if self.function else unprojected
+        if self.archive is None:
+            return self.unstorable or unprojected
+        return _keras_projector(self, partial(bytes, self.archive), self.device)
 
     def store(self, storage: Storage, probe: Probe) -> StoredProjection:
         stored = StoredProjection(self.fingerprint, self.description, probe.features[0].nbytes)
         if self.archive is None:
-            inputs, features = (
-                write_array(storage, "probes", a) for a in (probe.inputs, probe.features)
-            )
-            return replace(stored, probe_inputs=inputs, probe_features=features)
+            arrays = {"probe_inputs": probe.inputs, "probe_features": probe.features}
+            arrays |= {"probe_targets": probe.targets.as_given} if probe.targets else {}
+            return replace(stored, **{k: write_array(storage, "probes", arrays[k]) for k in arrays})
         model = describe(f"{MODELS}/{digest(self.archive)}.keras", self.archive)
         ensure_file(storage, model, self.archive)
-        return replace(stored, model=model, layer=self.layer)
+        return replace(stored, model=model, layer=self.layer, weighting=self.weighting)
 
 
-def stored_projector(storage: Storage, stored: StoredProjection | None, function: Any) -> Projector:
+def stored_projector(
+    storage: Storage, stored: StoredProjection | None, given: GivenProjection
+) -> Projector:
     """The projection of a version. Only a callable, which no store holds, has to be given again."""
     if stored is None:
         return unprojected
     if stored.model:
-        read_archive = partial(_read_model, storage, stored.model)
-        custom_objects = imported_custom_objects(read_archive())
-        return KerasProjector(stored.fingerprint, read_archive, stored.layer, custom_objects)
-    if function is None:
+        return _keras_projector(stored, partial(_read_model, storage, stored.model), given.device)
+    if given.unstorable is None:
         raise InvalidInput(
             f"This index was built with the {stored.description}; "
-            "pass the same function as open_index(..., projection=)."
+            "pass the same one as open_index(..., projection=)."
         )
-    return FunctionProjector(function)
+    return given.unstorable
+
+
+def _keras_projector(
+    model: GivenProjection | StoredProjection, read_archive: Callable[[], bytes], device: str
+) -> Projector:
+    weighting = WEIGHTINGS[model.weighting] if model.weighting else None
+    objects = imported_custom_objects(read_archive())
+    return KerasProjector(model.fingerprint, read_archive, model.layer, weighting, objects, device)
 
 
 def require_same_projection(
     storage: Storage, stored: StoredProjection | None, given: GivenProjection
 ) -> None:
     """Refuse a projection that would put queries in another space than the cases."""
-    if stored and stored.probe_inputs and stored.probe_features and given.function:
+    if stored and stored.probe_inputs and stored.probe_features and given.unstorable:
         expected = read_array(storage, stored.probe_features)
         inputs = read_array(storage, stored.probe_inputs)
-        features, _ = project(given.projector(), inputs, Origin("The stored probes"))
+        origin, kept = Origin("The stored probes"), stored.probe_targets
+        targets = as_classes(read_array(storage, kept), origin) if kept else None
+        features = project(given.unstorable, inputs, targets, origin).features
         # Against the probes' spread, as a large offset would hide any difference.
         allowed = _PROBE_TOLERANCE * np.ptp(expected, axis=0).max() + 1e-6 * np.abs(expected).max()
         same = features.shape == expected.shape and np.abs(features - expected).max() <= allowed

@@ -1,18 +1,20 @@
 """What a build is asked to make, checked once."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from kleor_dist.errors import InvalidInput
-from kleor_dist.kernels.distances import METRICS
-from kleor_dist.limits import require_choice, require_count
-from kleor_dist.pipeline.ingest import read_column
+from kleor_dist.limits import require_count
+from kleor_dist.pipeline.ingest import Ingest, TargetedPart, read_column
 from kleor_dist.pipeline.projecting import GivenProjection
+from kleor_dist.projections.base import Projector, unprojected
 from kleor_dist.sources import open_source
-from kleor_dist.sources.base import Source
+from kleor_dist.sources.base import Part, Source
 from kleor_dist.sources.checks import ClassKeys, Origin
 from kleor_dist.sources.files import read_npy
 from kleor_dist.storage import Storage
@@ -31,7 +33,6 @@ class Recipe:
     allow_shrink: bool
 
     def __post_init__(self) -> None:
-        require_choice("distance", self.distance, METRICS)
         if self.shard_rows is not None:
             require_count("shard_rows", self.shard_rows, _MAX_SHARD_ROWS)
 
@@ -41,6 +42,10 @@ class Recipe:
         if named and not source.locations:
             raise InvalidInput(f"An array has no column {named[0]!r}; pass the values themselves.")
         return source
+
+    def tasks(self, storage: Storage, projector: Projector = unprojected) -> Ingest:
+        given, targets_given = self.projection, "targets" in self.given_columns
+        return Ingest(storage, projector, given.fingerprint, given.uses_targets, targets_given)
 
     def require_rows(self, rows: int) -> None:
         if rows == 0:
@@ -52,11 +57,24 @@ class Recipe:
                     f"There are {rows:,} cases but {count:,} {role}; give one for each."
                 )
 
+    @property
+    def projects_given_targets(self) -> bool:
+        """Then a file's features can change while the file does not."""
+        return self.projection.uses_targets and "targets" in self.given_columns
+
+    def with_targets(self, parts: Sequence[Part]) -> list[Part]:
+        """Hand each part the targets that its projection needs. The parts begin at row 0."""
+        if not self.projects_given_targets:
+            return list(parts)
+        stops = accumulate(part.extent.rows for part in parts)
+        return [
+            TargetedPart(part, self.given_for(slice(stop - part.extent.rows, stop))["targets"])
+            for part, stop in zip(parts, stops, strict=True)
+        ]
+
     def given_for(self, rows: slice) -> dict[str, ClassKeys | np.ndarray]:
         return {
-            role: column._replace(keys=column.keys[rows])
-            if isinstance(column, ClassKeys)
-            else column[rows]
+            role: column.about(rows) if isinstance(column, ClassKeys) else column[rows]
             for role, column in self.given_columns.items()
         }
 

@@ -3,16 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from kleor_dist import host
 from kleor_dist.arrays import even_spans, spans
+from kleor_dist.errors import InvalidInput
 from kleor_dist.kernels.candidates import Candidates, Question, join, merge
-from kleor_dist.kernels.cpu.device import Cpu
-from kleor_dist.kernels.distances import METRICS
-from kleor_dist.kernels.search import Searchable, search
+from kleor_dist.kernels.custom import CustomDistance, search_by
+from kleor_dist.kernels.devices import DEVICES, choose_device
+from kleor_dist.kernels.metrics import CALLABLE, Metric
+from kleor_dist.kernels.seam import Holding
+from kleor_dist.kernels.search import search
+from kleor_dist.limits import require_choice
 from kleor_dist.pipeline.residency import RESIDENT_SHARE, is_resident, resident
 from kleor_dist.pipeline.runners import Result, Runner, Worker, run_all
 from kleor_dist.progress import progress
@@ -22,7 +26,7 @@ from kleor_dist.store.manifest import StoredPartition
 
 Nearest = Callable[[Question], Candidates]
 
-_BLOCK_QUERIES = 4096
+_BLOCK_QUERIES = 16384
 _BLOCK_VALUES = 2**22
 _MIN_TASK_QUERIES = 8
 _QUERIES_WORTH_A_COPY = 256
@@ -42,7 +46,7 @@ class Request(Protocol):
 Asked = TypeVar("Asked", bound=Request)
 
 
-class Holding(NamedTuple):
+class Held(NamedTuple):
     stored: StoredPartition
     first_rows: np.ndarray
 
@@ -52,43 +56,68 @@ class Share:
     """Partitions of one version: all that a task needs to search them, on any worker."""
 
     storage: Storage
-    metric: int
-    holdings: tuple[Holding, ...]
+    metric: Metric
+    custom: CustomDistance | None
+    device: str
+    dtype: np.dtype  # holds the features of every partition
+    holdings: tuple[Held, ...]
 
     @classmethod
-    def whole(cls, catalog: Catalog) -> "Share":
+    def whole(cls, catalog: Catalog, device: str, distance: Any = None) -> "Share":
         contents = catalog.contents
+        if contents.distance == CALLABLE and distance is None:
+            raise InvalidInput(
+                "This index was built with a callable distance, which no store holds; "
+                "pass it as open_index(..., distance=)."
+            )
         first_rows = {
             s.key: row for s, row in zip(contents.shards, catalog.first_rows, strict=False)
         }
         holdings = [
-            Holding(partition, np.array([first_rows.get(key, -1) for key in partition.shard_keys]))
+            Held(partition, np.array([first_rows.get(key, -1) for key in partition.shard_keys]))
             for partition in sorted(contents.partitions, key=lambda partition: -partition.rows)
         ]
-        return cls(catalog.storage, METRICS[contents.distance], tuple(holdings))
+        return cls(
+            catalog.storage,
+            Metric.named(contents.distance),
+            CustomDistance(distance) if contents.distance == CALLABLE else None,
+            device,
+            np.result_type(*{shard.features.dtype for shard in contents.shards}),
+            tuple(holdings),
+        )
 
     def nearest(self, question: Question) -> Candidates:
-        """The map step. What one partition finds limits the search of the next."""
-        found: list[Candidates] = []
-        limits = np.full(len(question.anchors), np.inf)
+        """The map step."""
+        storage, question = self.storage, question.widened_to(self.dtype)
         # Resident ones first, or a store larger than memory would evict each just before its turn.
-        holdings = sorted(
-            self.holdings, key=lambda each: not is_resident(self.storage, each.stored)
-        )
+        ordered = sorted(self.holdings, key=lambda each: not is_resident(storage, each.stored))
+        holdings = [
+            Holding(stored.cells.path, partial(resident, storage, stored), first_rows)
+            for stored, first_rows in ordered
+        ]
         with host.single_threaded_blas():
-            for stored, first_rows in holdings:
-                opened = resident(self.storage, stored)
-                target = Searchable(opened.partition, self.metric, first_rows, opened.check_cells)
-                found = [merge([*found, search(Cpu(), target, question, limits)])]
-                limits = found[0].distances[:, -1]
-        return found[0]
+            if self.custom:
+                return search_by(self.custom, self.metric, holdings, question)
+            return search(choose_device(self.device), self.metric, holdings, question)
+
+
+def require_device(runner: Runner, device: str) -> None:
+    """Refuse an unknown device, or `cuda` where some worker has no usable GPU."""
+    require_choice("device", device, DEVICES)
+    if device == "cuda":
+        addresses = [worker.address for worker in runner.workers()]
+        list(runner.run([partial(_start_device, device)] * len(addresses), addresses))
+
+
+def _start_device(device: str) -> None:
+    choose_device(device)
 
 
 class Searcher:
     """Puts requests to one version, and remembers which worker holds which partition."""
 
-    def __init__(self, runner: Runner, catalog: Catalog) -> None:
-        self._runner, self._whole = runner, Share.whole(catalog)
+    def __init__(self, runner: Runner, whole: Share) -> None:
+        self._runner, self._whole = runner, whole
         self._holders: dict[str, str] = {}
 
     def run(self, method: Callable[[Nearest, Asked], Result], request: Asked) -> list[Result]:
@@ -136,8 +165,8 @@ class Searcher:
         """Equal shares, leaving each partition where it last was if that worker has room."""
         holdings = self._whole.holdings
         most = -(-len(holdings) // len(workers))
-        held: dict[str, list[Holding]] = {worker.address: [] for worker in workers}
-        homeless: list[Holding] = []
+        held: dict[str, list[Held]] = {worker.address: [] for worker in workers}
+        homeless: list[Held] = []
         for holding in holdings:
             home = held.get(self._holders.get(holding.stored.cells.path, ""))
             (home if home is not None and len(home) < most else homeless).append(holding)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from kleor_dist.errors import InvalidInput
 from kleor_dist.projections.keras_runtime import import_keras
 
+Layer = str | int | None  # None stands for the inputs.
+
 
 class Call(NamedTuple):
     layer: Any
@@ -12,29 +14,70 @@ class Call(NamedTuple):
     outputs: Any
 
 
-class Split(NamedTuple):
-    both: Any  # a model from the inputs to the features and the scores
-    predicts: bool
+class Split:
+    """A model's graph, replayed so that the features lie on the way to the scores."""
 
+    def __init__(self, model: Any, layer: Layer, expose_logits: bool = False) -> None:
+        keras = import_keras()
+        if not _is_graph(model) or len(model.inputs) != 1 or len(model.outputs) != 1:
+            raise InvalidInput(
+                "The model must be a built Functional or Sequential model with one input and one "
+                "output. Wrap it: x = keras.Input(shape); keras.Model(x, model(x))."
+            )
+        self._layer = layer
+        self._inputs = keras.Input(model.inputs[0].shape[1:], dtype=model.inputs[0].dtype)
+        calls: list[Call] = []
+        self._scores = _replay(model, self._inputs, calls)
+        heads = [call for call in calls if hasattr(call.layer, "kernel")]
+        logits = None
+        if heads and (layer == "logits" or expose_logits):
+            logits = _before_activation(heads[-1])
+            activated = keras.layers.Activation(heads[-1].layer.activation)(logits)
+            if self._scores is not heads[-1].outputs:
+                activated = keras.Model(heads[-1].outputs, self._scores)(activated)
+            self._scores = activated
+        special = {"logits": logits, "penultimate": heads[-1].inputs if heads else None}
+        self._features = _choose(model, layer, self._inputs, calls, special)
+        self._differentiated = logits if expose_logits else self._scores
 
-def split_model(model: Any, layer: str | int) -> Split:
-    keras = import_keras()
-    if not _is_graph(model) or len(model.inputs) != 1 or len(model.outputs) != 1:
-        raise InvalidInput(
-            "The model must be a built Functional or Sequential model with one input and one "
-            "output. Wrap it: x = keras.Input(shape); keras.Model(x, model(x))."
+        self.predicts = len(self._scores.shape) == 2
+        if self.predicts and self._scores.shape[1] == 1:
+            activation = getattr(getattr(calls[-1].layer, "activation", None), "__name__", None)
+            # One column is a probability or a logit; after any other layer there is no telling.
+            self.predicts = activation in ("sigmoid", "linear")
+            if activation == "linear":
+                self._scores = keras.ops.sigmoid(self._scores)
+
+    def both(self) -> Any:
+        keras = import_keras()
+        outputs = [keras.layers.Identity()(each) for each in (self._features, self._scores)]
+        return keras.Model(self._inputs, outputs)
+
+    def head(self) -> Any:
+        """From the features to the scores. It takes the inputs too if a path skips the features."""
+        keras, end = import_keras(), self._differentiated
+        starts = [] if end is None or end is self._features else _starts(end, self._features)
+        if not self.predicts or not any(start is self._features for start in starts):
+            raise InvalidInput(
+                f"No class scores follow layer {self._layer!r}, so it has no gradient; choose an "
+                'earlier layer, such as "penultimate", of a classifier.'
+            )
+        return keras.Model(
+            self._features if len(starts) == 1 else [self._features, self._inputs], end
         )
-    inputs = keras.Input(model.inputs[0].shape[1:], dtype=model.inputs[0].dtype)
-    calls: list[Call] = []
-    scores = _replay(model, inputs, calls)
-    features = _choose(model, layer, inputs, calls)
-    predicts = len(scores.shape) == 2
-    if predicts and scores.shape[1] == 1:
-        activation = getattr(getattr(calls[-1].layer, "activation", None), "__name__", None)
-        # One column is a probability or a logit; after any other layer there is no telling which.
-        predicts = activation in ("sigmoid", "linear")
-        scores = keras.ops.sigmoid(scores) if activation == "linear" else scores
-    return Split(keras.Model(inputs, [features, keras.layers.Identity()(scores)]), predicts)
+
+
+def _starts(end: Any, cut: Any) -> list[Any]:
+    """The tensors at which the paths to `end` begin, if none goes back past `cut`."""
+    seen, waiting, starts = {id(end)}, [end], []
+    while waiting:
+        tensor = waiting.pop()
+        operation, node, _ = tensor._keras_history
+        earlier = [] if tensor is cut else operation._inbound_nodes[node].input_tensors
+        starts += [] if earlier else [tensor]
+        waiting += [each for each in earlier if id(each) not in seen]
+        seen.update(map(id, earlier))
+    return list({id(start): start for start in starts}.values())
 
 
 def _is_graph(layer: Any) -> bool:
@@ -74,7 +117,11 @@ def _replay_call(
     return calls[-1].outputs
 
 
-def _choose(model: Any, layer: str | int, inputs: Any, calls: list[Call]) -> Any:
+def _choose(
+    model: Any, layer: Layer, inputs: Any, calls: list[Call], special: dict[str, Any]
+) -> Any:
+    if layer is None:
+        return inputs
     if isinstance(layer, int):
         if not -len(model.layers) <= layer < len(model.layers):
             raise InvalidInput(f"The model has {len(model.layers)} layers, so no layer {layer}.")
@@ -88,13 +135,10 @@ def _choose(model: Any, layer: str | int, inputs: Any, calls: list[Call]) -> Any
 
     leaves = [call for call in calls if not _is_graph(call.layer)]
     convolutions = [call for call in leaves if hasattr(call.layer, "filters")]
-    heads = [call for call in leaves if hasattr(call.layer, "kernel")]
     if layer == "last_conv" and convolutions:
         return convolutions[-1].outputs
-    if layer == "penultimate" and heads:
-        return heads[-1].inputs
-    if layer == "logits" and heads:
-        return _before_activation(heads[-1])
+    if (tensor := special.get(str(layer))) is not None:
+        return tensor
     names = [call.layer.name for call in leaves]
     raise InvalidInput(f"The model has no layer {layer!r}; its last layers are {names[-12:]}.")
 

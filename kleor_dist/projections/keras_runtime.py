@@ -1,9 +1,10 @@
 """Loading Keras and its models in the process that runs them."""
 
+import os
 import sys
 import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 from kleor_dist import host
 from kleor_dist.errors import InvalidInput, requiring
+from kleor_dist.kernels.devices import model_device
 from kleor_dist.projections.archives import custom_classes, read_config
 
 CUSTOM_LAYER_ADVICE = (
@@ -26,12 +28,34 @@ def import_keras() -> Any:
     return keras
 
 
-def prepare_backend() -> None:
-    """Keep TensorFlow to a worker's share of the cores, unless it has started already."""
-    if import_keras().backend.backend() == "tensorflow" and (worker := host.dask_worker()):
-        threading = sys.modules["tensorflow"].config.threading
+@cache
+def start_backend(device: str) -> str:
+    """Leave room for the search, and keep float32 whole; return the device that models run on."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    name = import_keras().backend.backend()
+    backend = sys.modules[name]
+    if name == "tensorflow":
+        cards = backend.config.list_physical_devices("GPU")
+        # Both are refused once TensorFlow has started, and then the user's own settings stand.
         with suppress(RuntimeError):
-            threading.set_intra_op_parallelism_threads(worker.state.nthreads)
+            if worker := host.dask_worker():
+                backend.config.threading.set_intra_op_parallelism_threads(worker.state.nthreads)
+        with suppress(RuntimeError):
+            for card in cards:
+                backend.config.experimental.set_memory_growth(card, True)
+        if cards:
+            backend.config.experimental.enable_tensor_float_32_execution(False)
+    elif name == "jax":
+        if cards := backend.default_backend() == "gpu":
+            backend.config.update("jax_default_matmul_precision", "highest")
+    elif cards := name == "torch" and backend.cuda.is_available():
+        backend.backends.cuda.matmul.allow_tf32 = backend.backends.cudnn.allow_tf32 = False
+    return model_device(device, bool(cards))
+
+
+def placed_on(device: str) -> AbstractContextManager[Any]:
+    """Each back end uses its card unless told otherwise."""
+    return import_keras().device("cpu") if device == "cpu" else nullcontext()
 
 
 def save_model(model: Any) -> bytes:
@@ -46,13 +70,13 @@ def save_model(model: Any) -> bytes:
         return path.read_bytes()
 
 
-def load_model(archive: bytes, custom_objects: dict[str, Any]) -> Any:
+def load_model(archive: bytes, custom_objects: dict[str, Any], *, safe: bool) -> Any:
     keras = import_keras()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")
         path.write_bytes(archive)
         try:
-            return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=True)
+            return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=safe)
         except (TypeError, ValueError) as error:
             reason = str(error).rpartition("Exception encountered: ")[2][:200]
             raise InvalidInput(
@@ -84,3 +108,10 @@ def imported_custom_objects(archive: bytes) -> dict[str, Any]:
         if isinstance(candidate, type) and issubclass(candidate, keras.Layer):
             found.setdefault(registered, candidate)
     return found
+
+
+def classes_in(model: Any) -> dict[str, Any]:
+    """The classes of a live model's own layers, wherever they were defined."""
+    classes = {type(layer) for layer in model._flatten_layers()}
+    name_of = import_keras().saving.get_registered_name
+    return {name_of(each): each for each in classes if not each.__module__.startswith("keras.")}

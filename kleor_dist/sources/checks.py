@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kleor_dist.arrays import float_type, to_numpy
 from kleor_dist.errors import InvalidInput
 from kleor_dist.limits import MAX_MAGNITUDE, MAX_WIDTH, MIN_MAGNITUDE
 
@@ -28,11 +29,23 @@ class Origin(NamedTuple):
 class ClassKeys(NamedTuple):
     keys: np.ndarray  # int64 or text
     width: int  # of the one-hot rows or scores; 0 if the keys were given
+    scores: np.ndarray | None = None  # those rows, for a projection that uses them
+
+    @property
+    def as_given(self) -> np.ndarray:
+        """In the form that the cases' targets had, so that a projection sees one form."""
+        if self.scores is None and self.width:
+            return np.asarray(self.keys[:, None] == np.arange(self.width), np.float32)
+        return self.keys if self.scores is None else self.scores
+
+    def about(self, rows: slice) -> "ClassKeys":
+        scores = None if self.scores is None else self.scores[rows]
+        return ClassKeys(self.keys[rows], self.width, scores)
 
 
 def as_array(value: Any, name: str) -> np.ndarray:
     try:
-        return np.asarray(value)
+        return to_numpy(value)
     except (ValueError, TypeError) as error:
         raise InvalidInput(f"{name} cannot be read as one array: {error}") from error
 
@@ -58,7 +71,7 @@ def as_features(values: np.ndarray, origin: Origin) -> np.ndarray:
         raise InvalidInput(f"{origin.name}: {width:,} features exceed the limit of {MAX_WIDTH:,}.")
     values = values.reshape(len(values), width)
     check_finite(values, origin)
-    dtype = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+    dtype = float_type(values.dtype)
     features = np.ascontiguousarray(values, dtype)
     if dtype is np.float64:
         peaks = np.abs(features).max(axis=1)
@@ -112,7 +125,7 @@ def as_classes(values: Any, origin: Origin) -> ClassKeys:
         check_finite(targets, origin)
     if targets.ndim == 2:
         origin.refuse(~targets.any(axis=1), "all zeros, which name no class")
-        return ClassKeys(targets.argmax(axis=1), targets.shape[1])
+        return ClassKeys(targets.argmax(axis=1), targets.shape[1], targets)
     if targets.dtype.kind == "f" and (targets != np.round(targets)).any():
         origin.refuse((targets < 0) | (targets > 1), "neither class ids nor probabilities")
         targets = targets > 0.5

@@ -120,15 +120,17 @@ class StoredProjection(Struct, frozen=True, omit_defaults=True):
     description: str
     row_bytes: int
     model: File | None = None
-    layer: str | int = -1
+    layer: str | int | None = -1
+    weighting: str | None = None
     probe_inputs: StoredArray | None = None
+    probe_targets: StoredArray | None = None
     probe_features: StoredArray | None = None
 
     @property
     def files(self) -> Iterator[File]:
         if self.model:
             yield self.model
-        for array in (self.probe_inputs, self.probe_features):
+        for array in (self.probe_inputs, self.probe_targets, self.probe_features):
             if array:
                 yield from array.files
 
@@ -159,6 +161,7 @@ class BuildCounts(Struct, frozen=True):
     shards_projected: int = 0
     shards_reused: int = 0
     partitions_built: int = 0
+    projected_on: tuple[str, ...] = ()  # devices
 
 
 class Manifest(Struct, frozen=True):

@@ -1,14 +1,41 @@
 """The processor's side of the seam."""
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
 import numpy as np
 
+from kleor_dist.arrays import read_only
 from kleor_dist.kernels.compiling import kernel
-from kleor_dist.kernels.cpu.scan import new_workspace, scan_cells
+from kleor_dist.kernels.cpu.scan import count_cells, new_workspace, scan_cells
 from kleor_dist.kernels.partition import BOX_WIDTH, Cells
-from kleor_dist.kernels.seam import ANCHOR, Sweep, Visits
+from kleor_dist.kernels.seam import ANCHOR, Device, Holding, Loaded, Sweep, Visits
 
 
 class Cpu:
+    name = "cpu"
+    xp: Any = np
+    sweep_probes = 4096
+    batch_values = 2**17
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        return read_only(array)
+
+    def download(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def load(self, holdings: Sequence[Holding]) -> Iterator[Loaded]:
+        for holding in holdings:
+            opened = holding.open()
+            yield Loaded(opened.partition, read_only(holding.first_rows), opened.check_cells)
+
+    def make_room(self) -> bool:
+        return False
+
+    def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
+        _loop_of(step)(count, *arguments)
+
     def cell_floors(self, sweep: Sweep, classes: np.ndarray, same_class: bool) -> np.ndarray:
         probes = sweep.probes
         floors = np.empty((len(sweep.cells.classes), len(classes)), np.float32)
@@ -18,7 +45,23 @@ class Cpu:
         return floors
 
     def scan(self, sweep: Sweep, visits: Visits) -> None:
-        scan_cells(sweep, visits, new_workspace(sweep.cells))
+        if sweep.counting:
+            count_cells(sweep, visits)
+        else:
+            scan_cells(sweep, visits, new_workspace(sweep.cells))
+
+
+CPU: Device = Cpu()
+
+
+@cache
+def _loop_of(step: Callable[..., None]) -> Callable[..., None]:
+    def loop(count: int, *arguments: Any) -> None:
+        for i in range(count):
+            step(i, *arguments)
+
+    loop.__qualname__ = step.__name__  # Names its file in Numba's cache.
+    return kernel(loop)
 
 
 @kernel

@@ -6,14 +6,13 @@ import numpy as np
 
 from kleor_dist.arrays import aligned_empty
 from kleor_dist.kernels import bounds, offers
-from kleor_dist.kernels.compiling import inlined, kernel, reordered
+from kleor_dist.kernels.compiling import inlined, kernel
 from kleor_dist.kernels.cpu.simd import INSTRUCTIONS, lowest_bit, quantise, tile_screen
 from kleor_dist.kernels.partition import TILE_ROWS, Cells
-from kleor_dist.kernels.seam import ANCHOR, BALL, Sweep, Visits
+from kleor_dist.kernels.seam import ANCHOR, ESTIMATED, EXACT, QUERY, SCREENED, Sweep, Visits
 
 GROUP = 4  # Probes that share each load of a tile.
 SPARE = GROUP  # The slot for a probe's other side.
-SCREENED, ESTIMATED, EXACT = range(3)
 _PROBE_LEVELS = INSTRUCTIONS.probe_levels
 _BEST_FIRST = 8
 _screen_group, _screen_one = tile_screen(GROUP), tile_screen(1)
@@ -68,12 +67,22 @@ def scan_cells(sweep: Sweep, visits: Visits, space: Workspace) -> None:
                 visit += 1
                 if visits.floors[pair] <= reaches[ANCHOR, probe] ** 2:
                     # The smaller ball screens first.
-                    by_ball = sides > 1 and reaches[BALL, probe] < reaches[ANCHOR, probe]
-                    filled += _load(sweep, cell, probe, BALL if by_ball else ANCHOR, space, filled)
+                    by_ball = sides > 1 and reaches[QUERY, probe] < reaches[ANCHOR, probe]
+                    filled += _load(sweep, cell, probe, QUERY if by_ball else ANCHOR, space, filled)
             hit_slots = _screen(sweep, cell, space, filled)
             for slot in range(filled):
                 if hit_slots >> slot & 1:
                     _refine(sweep, cell, space, slot)
+
+
+@kernel
+def count_cells(sweep: Sweep, visits: Visits) -> None:
+    """No distance bounds Attr-Sim's count, so there is nothing to screen."""
+    starts = sweep.cells.starts
+    for cell in range(len(starts) - 1):
+        for pair in visits.pairs[visits.starts[cell] : visits.starts[cell + 1]]:
+            for position in range(starts[cell], starts[cell + 1]):
+                _measure(sweep, pair - cell * len(sweep.excluded), position)
 
 
 @inlined
@@ -214,30 +223,6 @@ def _passes(sweep: Sweep, space: Workspace, slot: int, base: int, survivor: int)
 @inlined
 def _measure(sweep: Sweep, probe: int, position: int) -> None:
     sweep.work[ESTIMATED] += 1
-    for side in range(len(sweep.probes.limits) - 1, -1, -1):
-        square = _estimate_square(
-            sweep.cases.features[position],
-            sweep.cases.norms[position],
-            sweep.probes.features[side][probe],
-            sweep.probes.norms[side, probe],
-        )
-        radius = bounds.euclidean_radius(sweep.metric, sweep.probes.limits[side, probe])
-        if square > radius * radius:
-            return
-    row = offers.eligible_row(sweep, probe, position)
-    if row >= 0:
+    if offers.may_improve(sweep, probe, position):
         sweep.work[EXACT] += 1
-        measured = offers.exact_distance(sweep, ANCHOR, probe, position)
-        if offers.improves(sweep, probe, measured, row) and offers.in_ball(sweep, probe, position):
-            offers.admit(sweep, probe, measured, row, position)
-
-
-@reordered
-def _estimate_square(a: np.ndarray, a_norm: float, b: np.ndarray, b_norm: float) -> float:
-    """The squared Euclidean distance in float64, summed in whatever order is fastest."""
-    a_scale, b_scale = 1 / (a_norm or 1), 1 / (b_norm or 1)
-    total = 0.0
-    for i in range(len(a)):
-        difference = a[i] * a_scale - b[i] * b_scale
-        total += difference * difference
-    return total
+        offers.admit(sweep, probe, offers.appraise(sweep, probe, position), position)

@@ -1,0 +1,1 @@
+"""The tile operations for CuPy arrays, compiled by Numba for CUDA."""

@@ -1,0 +1,5 @@
+from kleor_dist.kernels.seam import Device
+
+
+def start_cuda() -> Device:
+    raise ImportError("No CUDA kernels")

@@ -1,0 +1,103 @@
+"""Searching by a user's own distance. Nothing bounds it, so every eligible case is measured."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kleor_dist.arrays import spans
+from kleor_dist.errors import InvalidInput
+from kleor_dist.kernels.candidates import Candidates, Question, Work, join, merge
+from kleor_dist.kernels.compiling import inlined
+from kleor_dist.kernels.cpu.device import CPU
+from kleor_dist.kernels.devices import place
+from kleor_dist.kernels.distances import nearer_features
+from kleor_dist.kernels.metrics import Metric
+from kleor_dist.kernels.seam import Holding
+
+_BLOCK_VALUES = 2**22
+
+
+class CustomDistance:
+    """Calls `function(a, b)` or `function(a, b, mask)`: a is (1, features), b is (m, features)."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        parameters = inspect.signature(function).parameters.values()
+        self._takes_mask = any(p.name == "mask" for p in parameters) or (
+            sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters) > 2
+        )
+
+    def __call__(self, point: np.ndarray, cases: np.ndarray) -> np.ndarray:
+        # Only eligible cases are passed, so a function that ignores its mask does no harm.
+        mask = [np.ones(len(cases), bool)] if self._takes_mask else []
+        distances = np.asarray(self._function(point[None].copy(), cases, *mask), np.float64)
+        if distances.size != len(cases) or np.isnan(distances).any():
+            raise InvalidInput(
+                f"The distance function must give one number, not NaN, for each of "
+                f"{len(cases)} cases; it gave an array of shape {distances.shape}."
+            )
+        return distances.reshape(-1)
+
+
+def search_by(
+    measure: CustomDistance, metric: Metric, holdings: Sequence[Holding], question: Question
+) -> Candidates:
+    found: list[Candidates] = []
+    for holding in holdings:
+        opened = holding.open()
+        cells, cases = opened.partition.cells, opened.partition.cases
+        opened.check_cells(np.arange(len(cells.classes)))
+        first_rows = holding.first_rows[cases.shards]
+        rows = np.where(first_rows < 0, -1, first_rows + cases.offsets)
+        classes = np.repeat(cells.classes, np.diff(cells.starts))
+        wanted = question.class_numbers(opened.partition.class_keys)
+        for block in spans(len(rows), max(1, _BLOCK_VALUES // cases.features.shape[1])):
+            bests = []
+            for probe, (number, excluded) in enumerate(zip(wanted, question.excluded, strict=True)):
+                eligible = (classes[block] == number) == question.same_class
+                eligible &= (rows[block] >= 0) & (rows[block] != excluded)
+                one = question.about(slice(probe, probe + 1))
+                features = cases.features[block][eligible].astype(one.anchors.dtype, copy=False)
+                bests.append(_best_of(measure, metric, one, rows[block][eligible], features))
+            found = [merge([*found, join(bests)])]
+    return found[0]
+
+
+def _best_of(
+    measure: CustomDistance, metric: Metric, one: Question, rows: np.ndarray, cases: np.ndarray
+) -> Candidates:
+    cases = CPU.upload(cases)  # Read-only, since the function is given them twice.
+    counts, distances = np.ones(len(rows), np.int64), np.full((2, len(rows)), np.inf)
+    if len(rows):
+        distances[:] = measure(one.anchors[0], cases)
+        if one.queries is not None:
+            distances[1] = measure(one.queries[0], cases)
+            if one.counting:
+                probe = CPU.upload(one.queries[0]), CPU.upload(one.anchors[0])
+                CPU.for_each(_store_count, len(rows), metric, cases, *probe, counts)
+    radius = np.inf if one.radii is None else one.radii[0]
+    kept = np.flatnonzero((counts > 0) & (distances[0] < np.inf) & (distances[1] < radius))
+    kept = kept[np.lexsort((rows[kept], distances[0, kept], -counts[kept]))[: one.k]]
+
+    def padded(values: np.ndarray, empty: float) -> np.ndarray:
+        slots = np.full((1, one.k, *values.shape[1:]), empty, values.dtype)
+        slots[0, : len(kept)] = values[kept]
+        return slots
+
+    return Candidates(
+        padded(rows, -1),
+        padded(distances[0], np.inf),
+        padded(counts, 0),
+        padded(distances[1], np.inf),
+        padded(cases[:, : cases.shape[1] * one.with_features], 0),
+        Work(exact=len(rows), places=place(CPU)),
+    )
+
+
+@inlined
+def _store_count(
+    i: int, metric: Metric, cases: np.ndarray, query: np.ndarray, nun: np.ndarray, out: np.ndarray
+) -> None:
+    out[i] = nearer_features(metric, cases[i], query, nun)

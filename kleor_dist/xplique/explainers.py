@@ -1,0 +1,186 @@
+"""The explainers. docs/xplique.md lists how they differ from Xplique's."""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kleor_dist.api import build_index
+from kleor_dist.arrays import Tensor, to_numpy
+from kleor_dist.errors import BadArgument, InvalidInput
+from kleor_dist.kernels.metrics import distance_name
+from kleor_dist.limits import MAX_K, require_count
+from kleor_dist.projections import Projection
+from kleor_dist.projections.base import Projector
+from kleor_dist.sources.checks import as_array
+from kleor_dist.storage import Location
+from kleor_dist.xplique import results, scratch
+from kleor_dist.xplique.datasets import read_case_base
+
+_MAX_BATCH_SIZE = 2**63 - 1
+Arrays = dict[str, np.ndarray]
+
+
+class _Kleor:
+    """Explain predictions with semi-factuals and nearest unlike neighbours (NUNs).
+
+    Args:
+        cases_dataset: An array or tensor; a `tf.data` dataset or `DataLoader` of cases, (cases,
+            labels) or (cases, labels, targets); a Dask array; or paths, as for `build_index`.
+        targets_dataset: The class predicted for each case. With None, the projection's model
+            predicts them.
+        labels_dataset: Ground truth, which is only carried along.
+        k: Semi-factuals for each query.
+        projection: None, a callable or a `Projection`.
+        case_returns: What `explain` returns: a name, a list of names, or `"all"`.
+        batch_size: Only turns rows into (batch, position) pairs; a batched dataset has its own.
+        distance: As for `build_index`.
+        client: A `distributed.Client` to work on.
+        store: Where to keep the index. By default, a temporary folder that goes with this object.
+        build_options: More keywords for `build_index`, such as `device`.
+
+    Attributes:
+        index: The `Index` that answers.
+    """
+
+    _method: ClassVar[str]
+
+    def __init__(
+        self,
+        cases_dataset: Any,
+        targets_dataset: Any = None,
+        labels_dataset: Any = None,
+        k: int = 1,
+        projection: Any = None,
+        case_returns: str | list[str] | None = "examples",
+        batch_size: int | None = None,
+        distance: Any = "euclidean",
+        *,
+        client: Any = None,
+        store: Location | None = None,
+        **build_options: Any,
+    ) -> None:
+        self.k = k
+        results.read_returns(case_returns, has_labels=True)
+        try:
+            distance_name(distance)
+        except InvalidInput as error:
+            raise BadArgument(*error.args) from None
+        if batch_size is not None:
+            require_count("batch_size", batch_size, _MAX_BATCH_SIZE)
+        plain = projection is None or isinstance(projection, Projection)
+        self.projection = projection if plain else Projection(space_projection=projection)
+        cases, targets, labels, own_batch_size = read_case_base(
+            cases_dataset, targets_dataset, labels_dataset
+        )
+        self.cases_dataset, self.targets_dataset, self.labels_dataset = cases, targets, labels
+
+        projection = self.projection
+        if store is None:
+            store = scratch.make_folder(client)
+            weakref.finalize(self, scratch.remove, store)
+            projection = _Unstored(projection) if projection and client is None else projection
+        self.index = build_index(
+            cases,
+            store,
+            targets=targets,
+            labels=labels,
+            projection=projection,
+            distance=distance,
+            client=client,
+            **build_options,
+        )
+        self.batch_size = int(own_batch_size or min(batch_size or _MAX_BATCH_SIZE, len(self.index)))
+        self.returns = case_returns
+
+    @property
+    def k(self) -> int:
+        return self._k
+
+    @k.setter
+    def k(self, k: int) -> None:
+        try:
+            require_count("k", k, MAX_K)
+        except InvalidInput as error:
+            raise BadArgument(*error.args) from None
+        self._k = int(k)
+
+    @property
+    def returns(self) -> list[str]:
+        return self._returns
+
+    @returns.setter
+    def returns(self, returns: str | list[str] | None) -> None:
+        self._returns = results.read_returns(returns, self.index.has_labels)
+
+    @property
+    def search_method(self) -> "_SearchMethod":
+        return _SearchMethod(self)
+
+    def explain(
+        self, inputs: Any, targets: Any = None, *, exclude: Any = None, against: Any = None
+    ) -> Arrays:
+        """The arrays named in `returns`. With `include_inputs`, `examples[:, 0]` is the query."""
+        output = self._search(inputs, targets, exclude=exclude, against=against)
+        return self.format_search_output(output, inputs)
+
+    __call__ = explain
+
+    def format_search_output(self, search_output: dict[str, Any], inputs: Any) -> Arrays:
+        """Look up the cases and labels of what `search_method.find_examples` found."""
+        output = {name: to_numpy(values) for name, values in search_output.items()}
+        found = {
+            name: results.look_up(name, output, self.index, self.batch_size)
+            for name in results.keys_of(self.returns)
+        }
+        if "examples" in found and "include_inputs" in self.returns:
+            found["examples"] = results.with_inputs(as_array(inputs, "inputs"), found["examples"])
+        return {name: values.view(Tensor) for name, values in found.items()}
+
+    def _search(self, inputs: Any, targets: Any, **options: Any) -> Arrays:
+        result = self.index.explain(inputs, targets, k=self.k, method=self._method, **options)
+        return results.search_output(result, self.batch_size)
+
+
+class KLEORSimMiss(_Kleor):
+    """The cases of the query's class that are nearest its NUN."""
+
+    _method = "sim-miss"
+
+
+class KLEORGlobalSim(_Kleor):
+    """As `KLEORSimMiss`, among the cases strictly nearer the query than its NUN is."""
+
+    _method = "global-sim"
+
+
+class KLEORAttrSim(_Kleor):
+    """As `KLEORSimMiss`, but first the cases nearer the query than its NUN in the most features."""
+
+    _method = "attr-sim"
+
+
+@dataclass(frozen=True)
+class _SearchMethod:
+    explainer: _Kleor
+
+    def find_examples(self, inputs: Any, targets: Any = None) -> Arrays:
+        """Search from inputs that are projected already."""
+        inputs = as_array(inputs, "inputs")
+        flat = inputs.reshape(len(inputs), np.prod(inputs.shape[1:], dtype=int))
+        output = self.explainer._search(flat, targets, projected=True)
+        return {name: values.view(Tensor) for name, values in output.items()}
+
+    __call__ = find_examples
+
+
+class _Unstored(Projection):
+    """Keeps a model out of a store that nothing else opens, so it may hold any code."""
+
+    def __init__(self, projection: Projection) -> None:
+        super().__init__(requires_targets=projection.uses_targets)
+        self._projection = projection
+
+    def projector(self, device: str = "auto") -> Projector:
+        return self._projection.projector(device)
