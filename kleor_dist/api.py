@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any
 
-from kleor_dist.arrays import spans
-from kleor_dist.errors import DamagedStore, InvalidInput
+from kleor_dist.errors import InvalidInput
 from kleor_dist.index import Given, Index
 from kleor_dist.kernels.metrics import distance_name
 from kleor_dist.pipeline.build import build
-from kleor_dist.pipeline.planning import Forecast, forecast, plan_build
+from kleor_dist.pipeline.forecast import Forecast, forecast
+from kleor_dist.pipeline.planning import plan_build
 from kleor_dist.pipeline.projecting import GivenProjection, require_same_projection
 from kleor_dist.pipeline.recipe import Recipe, sort_columns
 from kleor_dist.pipeline.runners import run_all, runner_for
@@ -17,9 +17,7 @@ from kleor_dist.sources import open_source
 from kleor_dist.storage import Location, open_storage
 from kleor_dist.store import upkeep, versions
 from kleor_dist.store.catalog import Catalog
-
-_FILES_PER_TASK = 16
-_LISTED_FAULTS = 20
+from kleor_dist.store.damage import verify_store
 
 
 def build_index(
@@ -53,7 +51,7 @@ def build_index(
         distance: `"euclidean"`, `"cosine"`, `"manhattan"`, `"chebyshev"`, a Minkowski power of at
             least 1, or a function from a (1, features) and an (m, features) array to m distances.
         shard_rows: Cases in a shard, the unit of reprojection. By default, up to 32 MiB of them.
-        allow_shrink: Accept a source that has lost over half its cases.
+        allow_shrink: Accept a source that has lost over half its cases, or all of them.
         client: A `distributed.Client` to work on; by default, this process's threads.
         device: `"cpu"`, `"cuda"`, or `"auto"`, which searches on the GPU of a Dask-CUDA worker.
     """
@@ -144,18 +142,10 @@ def verify(store: Location, *, version: int | None = None, client: Any = None) -
         DamagedStore: Names the damaged files, which the next build repairs.
     """
     runner, storage = runner_for(client), open_storage(store)
-    files, faults = upkeep.files_to_verify(storage, version)
+    versions.require_history(storage, version)
     runner.check(storage)
-    tasks = [
-        partial(upkeep.check_files, storage, files[s]) for s in spans(len(files), _FILES_PER_TASK)
-    ]
-    faults += [fault for found in run_all(runner, tasks, "Verifying", "batches") for fault in found]
-    if faults:
-        raise DamagedStore(
-            f"{len(faults)} damaged: {'; '.join(faults[:_LISTED_FAULTS])}. Index the source again "
-            "to repair the current version; `kleor gc` removes older ones."
-        )
-    return len(files)
+    run = partial(run_all, runner, description="Verifying", unit="batches")
+    return verify_store(storage, version, run)
 
 
 def _given(client: Any, device: str, projection: Any, version: str | None, distance: Any) -> Given:

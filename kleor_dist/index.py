@@ -68,8 +68,8 @@ class Index:
     """One version of a store. Get one from `build_index` or `open_index`; threads may share it.
 
     Attributes:
-        last_build: What the `build_index` call that returned this index did, or else the build
-            that made its version.
+        last_build: What the `build_index` call that returned this index did, or else the latest
+            build that made its version or found it up to date.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class Index:
     ) -> None:
         self._open = _Version(given, catalog)
         self._source = source
-        self.last_build = last_build or catalog.manifest.build
+        self.last_build = last_build or catalog.last_build()
 
     def __len__(self) -> int:
         return len(self._open.catalog)
@@ -121,7 +121,7 @@ class Index:
             if given.projection.unstorable and stored and not stored.model:
                 require_same_projection(storage, stored, given.projection)
             self._open = _Version(given, Catalog(storage, manifest))
-            self.last_build = manifest.build
+            self.last_build = self._open.catalog.last_build()
         return self
 
     def explain(
@@ -163,7 +163,7 @@ class Index:
         if against is not None and method == "similar":
             raise InvalidInput('"similar" takes any class; use "counterfactual" with against.')
         runner, catalog = (version := self._open).given.runner, version.catalog
-        like = catalog.contents.shards[0]
+        like = catalog.first_shard
         shape = like.features.shape[1:] if projected else like.input_shape
         queries = checks.shape_queries(inputs, shape)
         count = len(queries)

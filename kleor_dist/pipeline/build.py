@@ -5,10 +5,11 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from kleor_dist.errors import InvalidInput, StorageError
+from kleor_dist.errors import DamagedStore, InvalidInput
+from kleor_dist.pipeline.forecast import require_room
 from kleor_dist.pipeline.ingest import name_of, with_columns
 from kleor_dist.pipeline.packing import pack
-from kleor_dist.pipeline.planning import Plan, forecast, plan_build, run_on_parts
+from kleor_dist.pipeline.planning import Plan, plan_build, run_on_parts
 from kleor_dist.pipeline.projecting import stored_projector
 from kleor_dist.pipeline.recipe import Recipe
 from kleor_dist.pipeline.runners import InProcess, Runner, run_all
@@ -17,9 +18,12 @@ from kleor_dist.sources.base import Source
 from kleor_dist.sources.checks import Origin
 from kleor_dist.storage import Storage
 from kleor_dist.store import versions
-from kleor_dist.store.files import DAMAGE_NOTES, damage_note
+from kleor_dist.store.damage import settle_damage
 from kleor_dist.store.leases import writing
 from kleor_dist.store.manifest import TEXT, BuildCounts, Contents, Manifest, Shard, StoredArray
+from kleor_dist.store.reruns import Rerun, record_rerun, touched_files
+
+Place = tuple[str, int]  # a shard's file and offset
 
 
 class Built(NamedTuple):
@@ -29,39 +33,56 @@ class Built(NamedTuple):
 
 
 def build(runner: Runner, storage: Storage, recipe: Recipe) -> Built:
+    projected: dict[Place, str] = {}  # on which device
+    damage_met: set[str] = set()
     while True:
-        plan = plan_build(runner, storage, recipe)
-        _require_room(runner, storage, recipe, plan)
-        versions.ensure_groups(storage)
-        with writing(storage) as lease:
-            contents, counts = _carry_out(runner, storage, recipe, plan)
-            if plan.base and contents == plan.base.contents:
-                manifest: Manifest | None = plan.base
-            elif lease.unbroken:
-                manifest = versions.publish(storage, plan.next_version, contents, counts)
-            else:
-                manifest = None
-        if manifest:
-            storage.delete(_settled_notes(plan, contents))
-            return Built(manifest, counts, plan.source)
-        log.info("%s may have changed during the build; listing the source again", storage.url)
+        try:
+            if built := _attempt(runner, storage, recipe, projected):
+                return built
+            log.info("%s changed during the build; listing the source again", storage.url)
+        except DamagedStore as error:
+            # The next plan sees the note that this left, or the version that replaced a freed one.
+            if str(error) in damage_met:
+                raise
+            damage_met.add(str(error))
+            log.warning("Starting again, to repair this: %s", error)
 
 
-def _require_room(runner: Runner, storage: Storage, recipe: Recipe, plan: Plan) -> None:
-    free = storage.free_bytes()
-    for read in (False, True):  # Reading the source is worth it only if the worst case fails.
-        needed = forecast(runner, storage, recipe, plan, read=read).bytes_needed
-        if needed <= free:
-            return
-    raise StorageError(
-        f"The build needs about {needed:,} bytes, but {storage.url} has {free:,} free. "
-        "Make room, for instance with `kleor gc`."
-    )
+def _attempt(
+    runner: Runner, storage: Storage, recipe: Recipe, projected: dict[Place, str]
+) -> Built | None:
+    """None if another writer came first, or `gc` may have. Adds to `projected` what it projects."""
+    plan = plan_build(runner, storage, recipe)
+    require_room(runner, storage, recipe, plan)
+    versions.ensure_groups(storage)
+    with writing(storage) as lease:
+        contents, partitions_built = _carry_out(runner, storage, recipe, plan, projected)
+        count = sum((shard.file, shard.offset) in projected for shard in contents.shards)
+        devices = tuple(sorted(set(projected.values())))
+        counts = BuildCounts(count, len(contents.shards) - count, partitions_built, devices)
+        manifest = _commit(storage, plan, contents, counts) if lease.unbroken else None
+        if manifest is None:
+            return None
+        settle_damage(storage, contents, plan.listing, plan.lost)
+    return Built(manifest, counts, plan.source)
+
+
+def _commit(
+    storage: Storage, plan: Plan, contents: Contents, counts: BuildCounts
+) -> Manifest | None:
+    base = plan.base
+    if base and base.version + 1 == plan.next_version:
+        touched = touched_files(base.contents, contents)
+        if touched is not None:
+            record_rerun(storage, base, Rerun(counts, touched))
+            return base if versions.read_history(storage).latest == base.version else None
+    return versions.publish(storage, plan.next_version, contents, counts)
 
 
 def _carry_out(
-    runner: Runner, storage: Storage, recipe: Recipe, plan: Plan
-) -> tuple[Contents, BuildCounts]:
+    runner: Runner, storage: Storage, recipe: Recipe, plan: Plan, projected: dict[Place, str]
+) -> tuple[Contents, int]:
+    """The new contents, and how many of their partitions are new."""
     projection = recipe.projection.store(storage, plan.probe) if plan.probe else plan.projection
     ingested = []
     runner.check(storage)
@@ -70,16 +91,16 @@ def _carry_out(
         tasks = recipe.tasks(storage, stored_projector(storage, projection, recipe.projection))
         results = run_on_parts(runner, tasks.ingest, plan.parts, "Projecting")
         ingested = [each for result in results for each in result]
+        projected.update(
+            {(each.shard.file, each.shard.offset): each.device for each in ingested if each.device}
+        )
     shards = sorted(
         [*plan.unchanged, *(each.shard for each in ingested)], key=lambda s: (s.file, s.offset)
     )
     shards = _with_given_columns(storage, recipe, shards)
     _require_agreement(shards)
 
-    old = plan.base.contents if plan.base else None
-    existing = old.partitions if old and old.distance == recipe.distance else ()
-    intact = [p for p in existing if not any(file.path in plan.lost for file in p.files)]
-    kept, built = pack(runner, storage, recipe.distance, shards, intact)
+    kept, built = pack(runner, storage, recipe.distance, shards, plan.partitions)
     contents = Contents(
         recipe.distance,
         projection,
@@ -89,9 +110,7 @@ def _carry_out(
         tuple(shards),
         (*kept, *built),
     )
-    devices = [each.device for each in ingested if each.device]
-    reused = len(shards) - len(devices)
-    return contents, BuildCounts(len(devices), reused, len(built), tuple(sorted(set(devices))))
+    return contents, len(built)
 
 
 def _with_given_columns(storage: Storage, recipe: Recipe, shards: list[Shard]) -> list[Shard]:
@@ -135,9 +154,3 @@ def _require_agreement(shards: Sequence[Shard]) -> None:
             raise InvalidInput(
                 f"All shards must have the same {what}; found {' but '.join(found[:2])}."
             )
-
-
-def _settled_notes(plan: Plan, contents: Contents) -> list[str]:
-    """Notes of damage to files that this build has rewritten or found sound."""
-    notes = {path for path in plan.listing if path.startswith(f"{DAMAGE_NOTES}/")}
-    return list(notes.intersection(map(damage_note, contents.files))) if notes else []

@@ -52,11 +52,12 @@ def _from_source(source: Source, shard: Shard, offsets: np.ndarray) -> np.ndarra
 def feature_array(catalog: Catalog) -> Any:
     import dask.array
 
+    width = catalog.first_shard.features.shape[1:]
     arrays = [shard.features for shard in catalog.contents.shards]
     dtype, name = np.result_type(*{array.dtype for array in arrays}), f"features-{uuid.uuid4().hex}"
     read = partial(_read_features, catalog.storage, catalog.manifest.version, dtype)
     graph = {(name, number, 0): (partial(read, array),) for number, array in enumerate(arrays)}
-    chunks = tuple(array.shape[0] for array in arrays), arrays[0].shape[1:]
+    chunks = tuple(array.shape[0] for array in arrays), width
     return dask.array.Array(graph, name, chunks, dtype)
 
 

@@ -32,11 +32,24 @@ def pack(
     by_key = {shard.key: shard for shard in shards}
     capacity = partition_bytes(runner.workers())
     kept = _worth_keeping(by_key, existing, capacity)
-    packed = {key for partition in kept for key in partition.shard_keys}
-    groups = _group([shard for key, shard in by_key.items() if key not in packed], capacity)
+    groups = _group(_left_out(by_key, kept), capacity)
     tasks = [partial(_build_partition, storage, distance, group) for group in groups]
     sizes = [sum(shard.rows for shard in group) for group in groups]
     return kept, run_all(runner, tasks, "Laying out", "cases", sizes)
+
+
+def repacked(
+    runner: Runner,
+    shards: Sequence[Shard],
+    existing: Iterable[StoredPartition],
+    arriving: Iterable[tuple[int, int]],
+) -> list[Shard]:
+    """The shards that `pack` would lay out again, if more of these (rows, row bytes) came."""
+    by_key = {shard.key: shard for shard in shards}
+    added = sum(rows * max(row_bytes, _MIN_ROW_BYTES) for rows, row_bytes in arriving)
+    return _left_out(
+        by_key, _worth_keeping(by_key, existing, partition_bytes(runner.workers()), added)
+    )
 
 
 def partition_bytes(workers: Sequence[Worker]) -> int:
@@ -47,15 +60,20 @@ def _weight(shards: Iterable[Shard]) -> int:
     return sum(shard.rows * max(shard.row_bytes, _MIN_ROW_BYTES) for shard in shards)
 
 
+def _left_out(shards: dict[str, Shard], partitions: Iterable[StoredPartition]) -> list[Shard]:
+    packed = {key for partition in partitions for key in partition.shard_keys}
+    return [shard for key, shard in shards.items() if key not in packed]
+
+
 def _worth_keeping(
-    shards: dict[str, Shard], existing: Iterable[StoredPartition], capacity: int
+    shards: dict[str, Shard], existing: Iterable[StoredPartition], capacity: int, added: int = 0
 ) -> list[StoredPartition]:
     weights = {}
     for partition in existing:
         live = [shards[key] for key in partition.shard_keys if key in shards]
         if sum(shard.rows for shard in live) >= _MIN_LIVE_SHARE * partition.rows:
             weights[partition] = _weight(live)
-    loose = _weight(shards.values()) - sum(weights.values())
+    loose = added + _weight(shards.values()) - sum(weights.values())
     # New shards absorb the partitions near their own size. So each row is rewritten only a few
     # times, and only a few partitions are ever small.
     for partition, weight in sorted(weights.items(), key=lambda item: item[1]):

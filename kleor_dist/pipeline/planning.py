@@ -1,16 +1,11 @@
 """Working out what a build has to do, without writing anything."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
 
-import numpy as np
-
-from kleor_dist.arrays import float_type
-from kleor_dist.errors import DamagedStore, InvalidInput, SourceChanged
+from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
 from kleor_dist.pipeline.ingest import NO_TARGETS
 from kleor_dist.pipeline.projecting import Probe, require_same_projection
 from kleor_dist.pipeline.recipe import Recipe
@@ -19,23 +14,21 @@ from kleor_dist.sources.base import Part, ShardSize, Source
 from kleor_dist.sources.memory import is_lazy
 from kleor_dist.storage import FileInfo, Storage
 from kleor_dist.store import versions
-from kleor_dist.store.manifest import Manifest, Shard, StoredProjection
-from kleor_dist.store.receipts import NO_PROJECTION, RECEIPTS
-from kleor_dist.store.upkeep import lost_files
-
-_STORE_BYTES_PER_FEATURE_BYTE = 2.3
-_STORE_BYTES_PER_ROW = 64
-_INODES_PER_SHARD = 13
+from kleor_dist.store.damage import lost_files
+from kleor_dist.store.manifest import Manifest, Shard, StoredPartition, StoredProjection
+from kleor_dist.store.receipts import NO_PROJECTION
+from kleor_dist.store.reruns import last_run, with_fingerprints
 
 
 @dataclass(frozen=True)
 class Plan:
     source: Source
     next_version: int
-    base: Manifest | None
+    base: Manifest | None  # the current version, or the newest whose manifest is intact
     listing: dict[str, FileInfo]  # of the store
-    lost: set[str]  # files of the base that are missing or damaged
+    lost: set[str]  # missing or damaged: files of the base, and later manifests
     unchanged: list[Shard]
+    partitions: list[StoredPartition]  # those of the base that could be kept
     parts: list[Part]  # to be read
     shard_rows: int | None
     projection: StoredProjection | None  # the base's, if it still serves
@@ -43,27 +36,17 @@ class Plan:
     feature_bytes: int  # of one projected case; 0 without a projection
 
 
-class Forecast(NamedTuple):
-    """What a build would do. Bytes and files are estimates."""
-
-    files_to_project: tuple[str, ...]
-    shards_to_project: int
-    rows_to_project: int
-    shards_reused: int
-    bytes_needed: int
-    files_needed: int
-
-
 def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
     # The store is read before the source, so that a commit never rests on an older listing.
     versions.require_store_or_nothing(storage)
-    next_version, base = _latest(storage)
+    latest, base = versions.newest_intact(storage)
     listing = storage.walk()
     lost = lost_files(storage, base.contents.files, listing) if base else set()
+    lost.update(map(versions.manifest_path, range(base.version + 1 if base else 1, latest + 1)))
     source = recipe.open_source(storage)
-    fingerprints = source.list()
+    fingerprints = _list_source(source, base)
 
-    unchanged = _unchanged_shards(base, recipe, fingerprints, lost)
+    unchanged = _unchanged_shards(storage, base, recipe, fingerprints, lost)
     done = {shard.file for shard in unchanged}
     changed = {file: mark for file, mark in fingerprints.items() if file not in done}
     shard_rows = recipe.shard_rows or (base.contents.shard_rows if base else None)
@@ -74,8 +57,8 @@ def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
     parts = _split(runner, source, ShardSize(shard_rows, feature_bytes), changed)
 
     rows = sum(shard.rows for shard in unchanged) + sum(part.extent.rows for part in parts)
-    recipe.require_rows(rows)
-    if not (
+    _require_most_rows(base, recipe, rows)
+    if rows and not (
         source.locations
         or projection
         or "targets" in recipe.given_columns
@@ -83,18 +66,14 @@ def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
     ):
         raise InvalidInput(NO_TARGETS.format("The array"))
     _require_one_shape(unchanged, parts)
-    if base and rows < base.contents.rows / 2 and not recipe.allow_shrink:
-        raise SourceChanged(
-            f"The source has shrunk from {base.contents.rows:,} cases to {rows:,}. If that is "
-            "meant, and not a dead mount, pass allow_shrink=True (--allow-shrink)."
-        )
     return Plan(
         source,
-        next_version,
+        latest + 1,
         base,
         listing,
         lost,
         unchanged,
+        _usable_partitions(base, recipe, lost),
         recipe.with_targets(parts),
         shard_rows,
         projection,
@@ -116,53 +95,36 @@ def run_on_parts(
     return run_all(runner, tasks, description, "cases", [part.extent.rows for part in parts])
 
 
-def forecast(
-    runner: Runner, storage: Storage, recipe: Recipe, plan: Plan, *, read: bool
-) -> Forecast:
-    """With `read`, changed files are hashed to see which shards are new; without, all count."""
-    extents = [part.extent for part in plan.parts]
-    counts = [(extent.shard_count, extent.rows) for extent in extents]
-    if read and any(path.startswith(RECEIPTS) for path in plan.listing):
-        survey = recipe.tasks(storage).unprojected_rows
-        counts = [
-            (len(rows), sum(rows)) for rows in run_on_parts(runner, survey, plan.parts, "Comparing")
-        ]
-    shards, size = sum(count for count, _ in counts), 0.0
-    for extent, (_, rows) in zip(extents, counts, strict=True):
-        itemsize = np.dtype(float_type(extent.input_dtype)).itemsize
-        row_bytes = plan.feature_bytes or math.prod(extent.input_shape) * itemsize
-        size += rows * (row_bytes * _STORE_BYTES_PER_FEATURE_BYTE + _STORE_BYTES_PER_ROW)
-    if plan.base and plan.base.contents.distance != recipe.distance and plan.unchanged:
-        size += sum(partition.size for partition in plan.base.contents.partitions)
-    if plan.probe:
-        size += len(recipe.projection.archive or b"")
-    return Forecast(
-        tuple(
-            dict.fromkeys(e.file for e, (count, _) in zip(extents, counts, strict=True) if count)
-        ),
-        shards,
-        sum(rows for _, rows in counts),
-        len(plan.unchanged) + sum(extent.shard_count for extent in extents) - shards,
-        round(size),
-        shards * _INODES_PER_SHARD,
-    )
-
-
-def _latest(storage: Storage) -> tuple[int, Manifest | None]:
-    """The next number, and the current version unless its manifest is damaged."""
-    latest = max(versions.list_versions(storage), default=0)
+def _list_source(source: Source, base: Manifest | None) -> dict[str, str]:
     try:
-        return latest + 1, versions.read_manifest(storage, latest) if latest else None
-    except DamagedStore:
-        return latest + 1, None
+        return source.list()
+    except NotFound:
+        # The place that was indexed has been emptied. Any other is more likely mistyped.
+        if base and len(source.locations) == 1 and source.locations == base.contents.source:
+            return {}
+        raise
+
+
+def _require_most_rows(base: Manifest | None, recipe: Recipe, rows: int) -> None:
+    if base and rows < base.contents.rows / 2 and not recipe.allow_shrink:
+        raise SourceChanged(
+            f"The source has shrunk from {base.contents.rows:,} cases to {rows:,}. If that is "
+            "meant, and not a dead mount, pass allow_shrink=True (--allow-shrink)."
+        )
+    if rows or not base:
+        recipe.require_rows(rows)
 
 
 def _unchanged_shards(
-    base: Manifest | None, recipe: Recipe, fingerprints: dict[str, str], lost: set[str]
+    storage: Storage,
+    base: Manifest | None,
+    recipe: Recipe,
+    fingerprints: dict[str, str],
+    lost: set[str],
 ) -> list[Shard]:
     if base is None or recipe.projects_given_targets:
         return []
-    contents = base.contents
+    contents = with_fingerprints(base.contents, last_run(storage, base).fingerprints)
     projection = contents.projection.fingerprint if contents.projection else NO_PROJECTION
     if projection != recipe.projection.fingerprint or contents.columns != recipe.named_columns:
         return []
@@ -175,6 +137,14 @@ def _unchanged_shards(
         if same and not (lost and any(f.path in lost for shard in shards for f in shard.files)):
             unchanged += shards
     return unchanged
+
+
+def _usable_partitions(
+    base: Manifest | None, recipe: Recipe, lost: set[str]
+) -> list[StoredPartition]:
+    if base is None or base.contents.distance != recipe.distance:
+        return []
+    return [p for p in base.contents.partitions if not any(file.path in lost for file in p.files)]
 
 
 def _usable_projection(

@@ -82,7 +82,7 @@ class Share:
             Metric.named(contents.distance),
             CustomDistance(distance) if contents.distance == CALLABLE else None,
             device,
-            np.result_type(*{shard.features.dtype for shard in contents.shards}),
+            np.result_type(np.float32, *{shard.features.dtype for shard in contents.shards}),
             tuple(holdings),
         )
 

@@ -70,8 +70,8 @@ class FilePart:
 
     def read(self) -> Iterator[Batch]:
         extent, reader = self.extent, self.reader
+        reader.storage.settle(extent.file)  # Before opening, which reads ahead.
         with reader.open(extent.file) as (_, arrays, _):
-            reader.storage.settle(extent.file)
             for start in range(extent.start, extent.stop, extent.shard_rows):
                 rows = slice(start, min(start + extent.shard_rows, extent.stop))
                 columns = {
@@ -97,7 +97,11 @@ class FileSource:
     def list(self) -> dict[str, str]:
         urls = {url for search in self._searches for url in find_files(search, self._skip)}
         names = sorted(url[len(self._root) + 1 :] for url in urls)
-        return {name: self._reader.fingerprint(name) for name in names}
+        plain = self._reader.storage.stat_all(names)  # On S3, one listing and not a request each.
+        return {
+            name: plain[name].fingerprint if name in plain else self._reader.fingerprint(name)
+            for name in names
+        }
 
     def fetch(self, file: str, start: int, stop: int) -> np.ndarray:
         with self._reader.open(file) as opened:

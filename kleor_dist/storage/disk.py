@@ -57,7 +57,7 @@ class Disk:
 
     def settle(self, path: str) -> None:
         paths = [path] if self.stat(path) else self.walk(path)
-        changed = max((Path(self.url, each).stat().st_ctime for each in paths), default=0.0)
+        changed = max((each.st_ctime for each in map(self._status, paths) if each), default=0.0)
         # Two writes within one tick of the file system's clock would get the same times.
         tick = _COARSE_TICK if changed.is_integer() else _FINE_TICK
         time.sleep(min(tick, max(0, changed + tick - time.time())))

@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager
 import numpy as np
 import numpy.typing as npt
 
-from kleor_dist.errors import InvalidInput
+from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.storage import Storage
-from kleor_dist.store.manifest import Manifest, Shard, StoredArray
+from kleor_dist.store.manifest import BuildCounts, Manifest, Shard, StoredArray
+from kleor_dist.store.reruns import last_run
 from kleor_dist.store.versions import reading_version
 from kleor_dist.store.zarr_arrays import read_array
 
@@ -22,6 +23,19 @@ class Catalog:
 
     def __len__(self) -> int:
         return int(self.first_rows[-1])
+
+    @property
+    def first_shard(self) -> Shard:
+        """It shows the shapes and kinds that all the shards have."""
+        if not self.contents.shards:
+            raise NotFound(
+                f"Version {self.manifest.version} of {self.storage.url} has no cases; "
+                "index a source that has some, or restore an older version."
+            )
+        return self.contents.shards[0]
+
+    def last_build(self) -> BuildCounts:
+        return last_run(self.storage, self.manifest).counts
 
     def reading(self) -> AbstractContextManager[None]:
         return reading_version(self.storage, self.manifest.version)
@@ -45,7 +59,7 @@ class Catalog:
         numbers = self.as_rows(rows, "Rows")
         flat = numbers.ravel()
         pieces = [(places, pick(shard, offsets)) for shard, places, offsets in self._by_shard(flat)]
-        samples = [values for _, values in pieces] or [pick(self.contents.shards[0], flat[:0])]
+        samples = [values for _, values in pieces] or [pick(self.first_shard, flat[:0])]
         shape, dtype = samples[0].shape[1:], np.result_type(*{each.dtype for each in samples})
         gathered = np.ma.MaskedArray(np.zeros((len(flat), *shape), dtype), mask=True)
         for places, values in pieces:

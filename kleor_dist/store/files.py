@@ -63,15 +63,20 @@ def _inspect(storage: Storage, file: File, checksum: bool) -> tuple[np.ndarray, 
 
 
 def report_damage(storage: Storage, file: File, fault: str) -> DamagedStore:
-    """Make the error, and leave a note for the next build, which reads no file without a reason."""
+    """Make the error, and leave a note for the next build."""
     if storage.stat(file.path):  # A build sees for itself which files are missing.
-        with suppress(OSError):  # A reader may have no right to write.
-            storage.write(damage_note(file), [file.path.encode()])
+        note_damage(storage, file.path)
     return DamagedStore(
         f"{storage.url}/{file.path} {fault}. To repair the store from its source, "
         "run `kleor verify` and then index it again."
     )
 
 
-def damage_note(file: File) -> str:
-    return f"{DAMAGE_NOTES}/{digest(file.path)}"
+def note_damage(storage: Storage, path: str) -> None:
+    """A build reads no stored file without a reason, and this gives it one."""
+    with suppress(OSError):  # A reader may have no right to write.
+        storage.write(damage_note(path), [])
+
+
+def damage_note(path: str) -> str:
+    return f"{DAMAGE_NOTES}/{digest(path)}"

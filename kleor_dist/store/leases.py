@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Literal
 
 from kleor_dist.errors import StorageError
+from kleor_dist.progress import log
 from kleor_dist.storage import Storage
 
 LEASES = "leases"
@@ -59,7 +60,7 @@ class Lease:
 
     def _renew(self) -> None:
         started = time.time()
-        self._storage.write(self._path, [b"\n"])
+        self._storage.write(self._path, [])  # Empty, so that a full disk takes it.
         self._lapsed = not self.unbroken
         self._renewed = started
 
@@ -73,6 +74,8 @@ class Lease:
 def writing(storage: Storage) -> Iterator[Lease]:
     """Hold off `gc`, once any that is running has finished. Writers do not exclude each other."""
     with Lease(storage, "write") as lease:
+        if lease.is_held("gc"):
+            log.warning("Waiting for gc of %s to end, or for its lease to expire", storage.url)
         while lease.is_held("gc"):
             time.sleep(0.2)
         yield lease

@@ -7,10 +7,11 @@ import msgspec
 from kleor_dist.arrays import digest
 from kleor_dist.storage import Storage, read_bytes
 from kleor_dist.store.files import fault_in
-from kleor_dist.store.manifest import Contents, Projected, StoredPartition
+from kleor_dist.store.manifest import Manifest, Projected, StoredPartition
 
 RECEIPTS = "receipts"
 NO_PROJECTION = "none"
+Record = TypeVar("Record", bound=msgspec.Struct)
 Result = TypeVar("Result", Projected, StoredPartition)
 
 
@@ -22,26 +23,35 @@ def partition_receipt(distance: str, shard_keys: tuple[str, ...]) -> str:
     return f"{RECEIPTS}/{digest(distance, shard_keys)}"
 
 
-def receipts_of(contents: Contents) -> set[str]:
+def rerun_receipt(manifest: Manifest) -> str:
+    return f"{RECEIPTS}/{digest(manifest.writer)}"
+
+
+def receipts_of(manifest: Manifest) -> set[str]:
+    contents = manifest.contents
     fingerprint = contents.projection.fingerprint if contents.projection else NO_PROJECTION
-    shards = {shard_receipt(fingerprint, shard.input_digest) for shard in contents.shards}
-    return shards | {
-        partition_receipt(contents.distance, p.shard_keys) for p in contents.partitions
+    return {
+        rerun_receipt(manifest),
+        *(shard_receipt(fingerprint, shard.input_digest) for shard in contents.shards),
+        *(partition_receipt(contents.distance, p.shard_keys) for p in contents.partitions),
     }
 
 
-def write_receipt(storage: Storage, path: str, result: Result) -> None:
-    body = msgspec.json.encode(result)
+def write_receipt(storage: Storage, path: str, record: msgspec.Struct) -> None:
+    body = msgspec.json.encode(record)
     storage.write(path, [digest(path, body).encode(), b"\n", body])
 
 
 def redeem(storage: Storage, path: str, kind: type[Result]) -> Result | None:
     """The finished work, if its receipt and all its files are intact."""
+    result = read_receipt(storage, path, kind)
+    return None if not result or any(fault_in(storage, f) for f in result.files) else result
+
+
+def read_receipt(storage: Storage, path: str, kind: type[Record]) -> Record | None:
+    """A receipt only saves work, so a damaged one counts as none."""
     try:
         checksum, _, body = read_bytes(storage, path).partition(b"\n")
     except FileNotFoundError:
         return None
-    if checksum != digest(path, body).encode():
-        return None
-    result = msgspec.json.decode(body, type=kind)
-    return None if any(fault_in(storage, file) for file in result.files) else result
+    return msgspec.json.decode(body, type=kind) if checksum == digest(path, body).encode() else None

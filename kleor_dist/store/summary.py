@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from kleor_dist.storage import Storage
 from kleor_dist.store.manifest import BuildCounts, Manifest
-from kleor_dist.store.versions import kept_versions
+from kleor_dist.store.versions import read_history
 
 
 def summarise(storage: Storage, manifest: Manifest, build: BuildCounts) -> dict[str, Any]:
@@ -16,7 +16,7 @@ def summarise(storage: Storage, manifest: Manifest, build: BuildCounts) -> dict[
         "version": manifest.version,
         "created": manifest.created,
         "rows": contents.rows,
-        "features": contents.shards[0].features.shape[1],
+        "features": contents.shards[0].features.shape[1] if contents.shards else None,
         "distance": contents.distance,
         "projection": contents.projection.description if contents.projection else None,
         "source": list(contents.source),
@@ -24,5 +24,5 @@ def summarise(storage: Storage, manifest: Manifest, build: BuildCounts) -> dict[
         "partitions": len(contents.partitions),
         "bytes": sum(file.size for file in set(contents.files)),
         **asdict(build),
-        "kept_versions": kept_versions(storage),
+        "kept_versions": read_history(storage).kept,
     }

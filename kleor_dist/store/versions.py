@@ -1,48 +1,66 @@
-"""Numbered manifests: opening one, and publishing the next."""
+"""Numbered manifests: opening one, publishing the next, and retiring an old one.
+
+`gc` empties a manifest instead of deleting it, so that no number is used twice. An empty mark
+stands beside each kept manifest, and tells one that was lost or cut short from one never there.
+"""
 
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
 import xxhash
 
 from kleor_dist.errors import DamagedStore, NotFound, UnsupportedStore, VersionCollected
-from kleor_dist.storage import FileInfo, Storage, read_bytes
+from kleor_dist.storage import Storage, read_bytes
 from kleor_dist.store.manifest import BuildCounts, Contents, Manifest
 from kleor_dist.store.zarr_arrays import GROUPS, group_metadata
 
 FORMAT = 1
 MANIFESTS = "manifests"
-TOMBSTONE = b'{"collected":true}'
 _ROOT_METADATA = group_metadata(kleor_dist="store")
 
 
-class _Envelope(msgspec.Struct):
+class _Header(msgspec.Struct):
+    """All that every format has in common."""
+
     format: int
+
+
+class _Envelope(_Header):
     checksum: str
     manifest: msgspec.Raw
+
+
+class History(NamedTuple):
+    written: dict[int, float]  # when, for every number ever used, ascending
+    kept: list[int]
+
+    @property
+    def latest(self) -> int:
+        """0 before the first build."""
+        return max(self.written, default=0)
 
 
 def manifest_path(version: int) -> str:
     return f"{MANIFESTS}/{version:08d}.json"
 
 
-def list_versions(storage: Storage) -> dict[int, FileInfo]:
-    """Every number ever used, ascending, those collected since included."""
-    names = sorted(storage.walk(MANIFESTS).items())
-    matches = ((re.fullmatch(rf"{MANIFESTS}/(\d{{8}})\.json", path), info) for path, info in names)
-    return {int(match[1]): info for match, info in matches if match}
+def mark_path(version: int) -> str:
+    return f"{MANIFESTS}/{version:08d}.kept"
 
 
-def kept_versions(storage: Storage) -> list[int]:
-    return [number for number, info in list_versions(storage).items() if not is_tombstone(info)]
-
-
-def is_tombstone(info: FileInfo) -> bool:
-    return info.size == len(TOMBSTONE)
+def read_history(storage: Storage) -> History:
+    written, kept = {}, set()
+    for path, info in sorted(storage.walk(MANIFESTS).items()):
+        if match := re.fullmatch(rf"{MANIFESTS}/(\d{{8}})\.(json|kept)", path):
+            written[int(match[1])] = info.modified
+            if info.size or match[2] == "kept":
+                kept.add(int(match[1]))
+    return History(written, sorted({*kept, max(written)}) if written else [])
 
 
 def require_store_or_nothing(storage: Storage) -> None:
@@ -51,7 +69,7 @@ def require_store_or_nothing(storage: Storage) -> None:
         return
     if storage.stat("zarr.json") and read_bytes(storage, "zarr.json") == _ROOT_METADATA:
         return
-    if not list_versions(storage):
+    if not read_history(storage).latest:
         raise UnsupportedStore(
             f"{storage.url} holds something other than a kleor_dist store; choose another path."
         )
@@ -74,38 +92,44 @@ def ensure_groups(storage: Storage) -> None:
         storage.write(path, [group_files()[path]])
 
 
-def open_manifest(storage: Storage, version: int | None = None) -> Manifest:
-    """A version by number, or the current one."""
-    numbers = list_versions(storage)
-    if not numbers:
+def require_history(storage: Storage, version: int | None = None) -> History:
+    """The history of a store that has, or once had, this version."""
+    history = read_history(storage)
+    if not history.latest:
         require_store_or_nothing(storage)
         raise NotFound(f"There is no index at {storage.url}; build one with `kleor index`.")
-    if version is not None and version not in numbers:
-        raise NotFound(
-            f"{storage.url} has no version {version}; it keeps {kept_versions(storage)}."
-        )
-    return read_manifest(storage, max(numbers) if version is None else version)
+    if version is not None and version not in history.written:
+        raise NotFound(f"{storage.url} has no version {version!r}; it keeps {history.kept}.")
+    return history
+
+
+def open_manifest(storage: Storage, version: int | None = None) -> Manifest:
+    """A version by number, or the current one."""
+    if version is not None:
+        require_history(storage, version)
+        return read_manifest(storage, int(version))
+    while True:
+        with suppress(VersionCollected):  # Superseded and collected since it was listed.
+            return read_manifest(storage, require_history(storage).latest)
+
+
+def newest_intact(storage: Storage) -> tuple[int, Manifest | None]:
+    """The latest number, and the newest manifest that is not damaged."""
+    history = read_history(storage)
+    for version in reversed(history.kept):
+        with suppress(DamagedStore, VersionCollected):
+            return history.latest, read_manifest(storage, version)
+    return history.latest, None
 
 
 def read_manifest(storage: Storage, version: int) -> Manifest:
-    path = manifest_path(version)
-    content = read_bytes(storage, path)
-    if content == TOMBSTONE:
-        raise _collected(storage, version)
-    try:
-        envelope = msgspec.json.decode(content, type=_Envelope)
-        intact = _checksum(envelope.format, envelope.manifest) == envelope.checksum
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        intact = False
-    if not intact:
-        raise DamagedStore(
-            f"{storage.url}/{path} fails its checksum. Open an older version, or index again."
-        )
-    if envelope.format > FORMAT:
-        raise UnsupportedStore(
-            f"{storage.url} has store format {envelope.format}, and this release reads up to "
-            f"{FORMAT}; upgrade kleor_dist."
-        )
+    with reading_version(storage, version):
+        try:
+            envelope = _open_envelope(storage, read_bytes(storage, manifest_path(version)))
+        except FileNotFoundError:
+            raise _damaged(storage, version, "is missing") from None
+        if envelope is None:
+            raise _damaged(storage, version, "fails its checksum")
     return msgspec.json.decode(envelope.manifest, type=Manifest)
 
 
@@ -117,7 +141,17 @@ def publish(
     manifest = Manifest(version, created, uuid.uuid4().hex, build, contents)
     body = msgspec.Raw(msgspec.json.encode(manifest))
     envelope = msgspec.json.encode(_Envelope(FORMAT, _checksum(FORMAT, body), body))
-    return manifest if storage.create(manifest_path(version), envelope) else None
+    if not storage.create(manifest_path(version), envelope):
+        return None
+    with suppress(OSError):  # The version stands without its mark.
+        storage.write(mark_path(version), [])
+    return manifest
+
+
+def retire(storage: Storage, version: int) -> None:
+    """Takes no room, as `gc` must work on a full disk."""
+    storage.delete([mark_path(version)])
+    storage.write(manifest_path(version), [])
 
 
 @contextmanager
@@ -126,18 +160,34 @@ def reading_version(storage: Storage, version: int) -> Iterator[None]:
     try:
         yield
     except DamagedStore:
-        info = storage.stat(manifest_path(version))
-        if info and is_tombstone(info):
-            raise _collected(storage, version) from None
+        history = read_history(storage)
+        if version in history.written and version not in history.kept:
+            raise VersionCollected(
+                f"Version {version} of {storage.url} has been collected; "
+                "call refresh() or open the current version."
+            ) from None
         raise
+
+
+def _open_envelope(storage: Storage, content: bytes) -> _Envelope | None:
+    try:
+        # The format first: a newer one may checksum otherwise, and must not be "repaired".
+        if (found := msgspec.json.decode(content, type=_Header).format) > FORMAT:
+            raise UnsupportedStore(
+                f"{storage.url} has store format {found}, and this release reads up to "
+                f"{FORMAT}; upgrade kleor_dist."
+            )
+        envelope = msgspec.json.decode(content, type=_Envelope)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    return envelope if _checksum(found, envelope.manifest) == envelope.checksum else None
 
 
 def _checksum(format_version: int, body: msgspec.Raw) -> str:
     return xxhash.xxh3_64_hexdigest(memoryview(body), seed=format_version)
 
 
-def _collected(storage: Storage, version: int) -> VersionCollected:
-    return VersionCollected(
-        f"Version {version} of {storage.url} has been collected; "
-        "call refresh() or open the current version."
+def _damaged(storage: Storage, version: int, fault: str) -> DamagedStore:
+    return DamagedStore(
+        f"{storage.url}/{manifest_path(version)} {fault}. Open another version, or index again."
     )
