@@ -18,15 +18,40 @@ def left_to_right_sum(terms):
     return np.cumsum(terms, axis=-1)[..., -1]
 
 
-def measure(cases, point, distance):
+def gaps(cases, point, categories=0):
+    """The last `categories` features only match or differ."""
+    numeric = np.arange(len(point)) < len(point) - categories
+    return np.where(numeric, np.abs(cases - point), cases != point)
+
+
+def measure(cases, point, distance, categories=0):
+    if callable(distance):
+        return distance(point[None], cases)
+    if distance == "cosine":
+        lengths = np.sqrt(left_to_right_sum(cases**2))
+        length = np.sqrt(left_to_right_sum(point**2))
+        with np.errstate(invalid="ignore"):
+            halves = left_to_right_sum((cases / lengths[:, None] - point / length) ** 2) / 2
+        return np.where((lengths == 0) | (length == 0), 1.0, halves)
+    apart = gaps(cases, point, categories)
     if distance == "euclidean":
-        return np.sqrt(left_to_right_sum((cases - point) ** 2))
-    assert distance == "cosine"
-    lengths = np.sqrt(left_to_right_sum(cases**2))
-    length = np.sqrt(left_to_right_sum(point**2))
-    with np.errstate(invalid="ignore"):
-        halves = left_to_right_sum((cases / lengths[:, None] - point / length) ** 2) / 2
-    return np.where((lengths == 0) | (length == 0), 1.0, halves)
+        return np.sqrt(left_to_right_sum(apart**2))
+    if distance == "manhattan":
+        return left_to_right_sum(apart)
+    return apart.max(axis=1) if distance == "chebyshev" else minkowski(apart, distance)
+
+
+def minkowski(apart, power):
+    def norms(values):  # `float_power` is the C library's `pow`; `**` may be a vectorised one.
+        sums = left_to_right_sum(np.float_power(values, power))
+        return sums, np.float_power(sums, 1 / power)
+
+    peaks = apart.max(axis=1)
+    with np.errstate(over="ignore"):
+        sums, lengths = norms(apart)
+    unsafe = (peaks > 0) & ~((sums >= 2.0**-900) & (sums < np.inf))
+    lengths[unsafe] = peaks[unsafe] * norms(apart[unsafe] / peaks[unsafe, None])[1]
+    return lengths
 
 
 def ranked(distances, eligible):
@@ -35,7 +60,16 @@ def ranked(distances, eligible):
 
 
 def brute_force(
-    cases, classes, queries, targets, k=1, method="global-sim", distance="euclidean", exclude=None
+    cases,
+    classes,
+    queries,
+    targets,
+    k=1,
+    method="global-sim",
+    distance="euclidean",
+    exclude=None,
+    against=None,
+    categories=0,
 ):
     cases = np.asarray(cases, np.float64).reshape(len(cases), -1)
     queries = np.asarray(queries, np.float64).reshape(len(queries), -1)
@@ -50,16 +84,25 @@ def brute_force(
     for i, query in enumerate(queries):
         allowed = np.arange(len(cases)) != (-1 if exclude is None else exclude[i])
         like = allowed & (classes == targets[i])
-        to_query = measure(cases, query, distance)
-        nun = ranked(to_query, allowed & ~like)[0]
-        to_nun = measure(cases, cases[nun], distance)
-        if method == "global-sim":
-            like &= to_query < to_query[nun]
-        rows = ranked(to_nun, like)[:k]
-        out.nun_rows[i], out.nun_distances[i] = nun, to_query[nun]
+        unlike = ~like if against is None else classes == np.broadcast_to(against, count)[i]
+        to_query = measure(cases, query, distance, categories)
+        rows = ranked(to_query, allowed if method == "similar" else allowed & unlike)[:k]
+        if method != "similar" and len(rows):
+            out.nun_rows[i], out.nun_distances[i] = rows[0], to_query[rows[0]]
+        if method not in ("similar", "counterfactual") and len(rows):
+            nun = cases[rows[0]]
+            to_nun = measure(cases, nun, distance, categories)
+            if method == "global-sim":
+                like &= to_query < to_query[rows[0]]
+            rows = ranked(to_nun, like)
+            if method == "attr-sim":
+                nearer = gaps(cases[rows], query, categories) < gaps(nun, query, categories)
+                counts = nearer.sum(axis=1)
+                rows = rows[ranked(-counts, counts >= 1)]
+            rows = rows[:k]
+            out.dist_to_nuns[i, : len(rows)] = to_nun[rows]
         out.rows[i, : len(rows)] = rows
         out.distances[i, : len(rows)] = to_query[rows]
-        out.dist_to_nuns[i, : len(rows)] = to_nun[rows]
     return out
 
 

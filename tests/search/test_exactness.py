@@ -1,0 +1,131 @@
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kleor_dist as kd
+from kleor_dist.pipeline import packing
+from tests.data import Data, embeddings
+from tests.search.strategies import DISTANCES, METHODS, case_bases, options
+
+
+def check_every_method(data, distance, draw):
+    shard_rows = draw(st.sampled_from([None, 1 + len(data.cases) // 3]))
+    with tempfile.TemporaryDirectory() as store, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(packing, "PARTITION_BYTES", draw(st.sampled_from([2**18, 2**28])))
+        index = kd.build_index(
+            data.cases, store, targets=data.classes, distance=distance, shard_rows=shard_rows
+        )
+        for method in METHODS:
+            data.check(index, distance, **draw(options(data, method)))
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+@settings(max_examples=25)
+@given(data=case_bases(), more=st.data())
+def test_each_method_equals_brute_force(distance, data, more):
+    check_every_method(data, distance, more.draw)
+
+
+@settings(max_examples=8)
+@given(data=case_bases(rows=(3, 60, 700), queries=3), more=st.data())
+def test_each_method_equals_brute_force_under_a_callable(data, more):
+    def lopsided(point, cases):
+        differences = cases.astype(np.float64) - point
+        return np.maximum(differences, -2 * differences).max(axis=1)
+
+    check_every_method(data, lopsided, more.draw)
+
+
+@pytest.mark.parametrize("distance", ["euclidean", "cosine"])
+@settings(max_examples=6)
+@given(
+    seed=st.integers(0, 999),
+    width=st.sampled_from([24, 200]),
+    classes=st.sampled_from([2, 10]),
+    k=st.sampled_from([1, 5]),
+    offset=st.sampled_from([0, 1e3]),
+)
+def test_answers_stay_exact_while_most_cases_are_pruned(distance, seed, width, classes, k, offset):
+    data = embeddings(20_000, width, classes, queries=6, seed=seed)
+    data = data._replace(cases=data.cases + offset, queries=data.queries + offset)
+    data.cases[10_000:10_500] = data.cases[:500]
+    with tempfile.TemporaryDirectory() as store:
+        index = kd.build_index(data.cases, store, targets=data.classes, distance=distance)
+        work = data.check(index, distance, k=k).work
+    pairs = len(data.cases) * len(data.queries)
+    assert work.screened < 0.7 * pairs
+    assert work.estimated < 0.02 * pairs
+
+
+@pytest.mark.parametrize("distance", ["manhattan", "chebyshev", 1.5, 3, 7.25])
+def test_other_norms_measure_few_cases_exactly(store, distance):
+    data = embeddings(20_000, 100, queries=4)
+    index = kd.build_index(data.cases, store, targets=data.classes, distance=distance)
+    assert data.check(index, distance, k=3).work.exact < 0.05 * 20_000 * 4
+
+
+def test_ties_at_the_limit_survive_rounding(tmp_path):
+    """Many cases lie exactly at the k-th distance, so a bound that is a hair too tight shows."""
+    random = np.random.default_rng(0)
+    for number, (width, distance) in enumerate(
+        [(3, "euclidean"), (20, "euclidean"), (3, "cosine")]
+    ):
+        points = random.integers(-2, 3, (3060, width)) * (random.random((3060, width)) < 3 / width)
+        points, classes = points * np.float32(0.1), random.integers(2, size=3060)
+        data = Data(points[60:], classes[60:], points[:60], classes[:60])
+        index = kd.build_index(
+            data.cases, tmp_path / str(number), targets=data.classes, distance=distance
+        )
+        data.check(index, distance, k=30, method="sim-miss")
+
+
+def run_fresh(setup, *tests, **environment):
+    """Run tests of this file in a process that compiles the kernels afresh."""
+    selection = ["-k", " or ".join(tests), "-x", "-p", "no:cacheprovider", __file__]
+    with tempfile.TemporaryDirectory() as cache:
+        return subprocess.run(
+            [sys.executable, "-c", f"{setup}\nimport pytest; exit(pytest.main({selection}))"],
+            env=os.environ | environment | {"NUMBA_CACHE_DIR": cache},
+            cwd=Path(__file__).parents[2],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+
+def test_without_the_rounding_margins_an_answer_is_wrong():
+    no_margins = (
+        "from kleor_dist.kernels import bounds\n"
+        "bounds.FLOAT64_MARGIN = bounds.FLOAT32_MARGIN = bounds.UNIT_VECTOR_ERROR = 0.0\n"
+        "bounds.sketch_error = lambda axes: 0.0"
+    )
+    run = run_fresh(no_margins, "test_ties_at_the_limit")
+    assert run.returncode == 1
+    assert "Arrays are not equal" in run.stdout
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
+@pytest.mark.parametrize(
+    ("instructions", "processor", "features"),
+    [("avx2", "haswell", "+avx2,+fma"), ("portable", "x86-64", "")],
+)
+def test_other_processors_give_the_same_answers(instructions, processor, features):
+    setup = (
+        f"import kleor_dist.kernels.cpu.simd as s; assert s.INSTRUCTIONS.name == {instructions!r}"
+    )
+    run = run_fresh(
+        setup,
+        "test_ties_at_the_limit",
+        "(most_cases_are_pruned and euclidean)",
+        NUMBA_CPU_NAME=processor,
+        NUMBA_CPU_FEATURES=features,
+    )
+    assert "2 passed" in run.stdout, run.stdout + run.stderr
