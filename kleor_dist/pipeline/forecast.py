@@ -22,6 +22,8 @@ _COLUMN_BYTES_PER_ROW = 24
 _MANIFEST_BYTES_PER_SHARD = 1024
 _FILES_PER_SHARD = 13  # folders included
 _FILES_PER_PARTITION = 3
+_FILES_PER_VERSION = 3
+_FILES_OF_A_NEW_STORE = 26
 _BLOCK_BYTES = 4096
 
 
@@ -71,7 +73,9 @@ def forecast(
     size = _partition_bytes(runner, plan, {extent.file for extent in extents} - files.keys())
     inodes = shards * _FILES_PER_SHARD + math.ceil(size / PARTITION_BYTES) * _FILES_PER_PARTITION
     size += sum(rows * (_row_bytes(plan, e) + _COLUMN_BYTES_PER_ROW) for e, rows in work)
-    size += inodes * _BLOCK_BYTES + (all_shards * _MANIFEST_BYTES_PER_SHARD if size else 0)
+    if size:
+        inodes += _FILES_PER_VERSION if plan.base else _FILES_OF_A_NEW_STORE
+        size += inodes * _BLOCK_BYTES + all_shards * _MANIFEST_BYTES_PER_SHARD
     if plan.probe:
         size += len(recipe.projection.archive or b"")
     rows = sum(rows for _, rows in work)

@@ -29,8 +29,12 @@ class Lease:
         self._lapsed = False
 
     def __enter__(self) -> "Lease":
-        self._renew()
         self._renewer.start()
+        try:
+            self._renew()
+        except BaseException:
+            self.__exit__()  # The file may be in place all the same, and would hold others up.
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
