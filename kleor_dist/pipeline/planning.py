@@ -10,6 +10,7 @@ from kleor_dist.pipeline.ingest import NO_TARGETS
 from kleor_dist.pipeline.projecting import Probe, require_same_projection
 from kleor_dist.pipeline.recipe import Recipe
 from kleor_dist.pipeline.runners import InProcess, Result, Runner, run_all
+from kleor_dist.sources import open_source
 from kleor_dist.sources.base import Part, ShardSize, Source
 from kleor_dist.sources.memory import is_lazy
 from kleor_dist.storage import FileInfo, Storage
@@ -44,7 +45,7 @@ def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
     lost = lost_files(storage, base.contents.files, listing) if base else set()
     lost.update(map(versions.manifest_path, range(base.version + 1 if base else 1, latest + 1)))
     source = recipe.open_source(storage)
-    fingerprints = _list_source(source, base)
+    fingerprints = _list_source(storage, source, base)
 
     unchanged = _unchanged_shards(storage, base, recipe, fingerprints, lost)
     done = {shard.file for shard in unchanged}
@@ -67,18 +68,18 @@ def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
         raise InvalidInput(NO_TARGETS.format("The array"))
     _require_one_shape(unchanged, parts)
     return Plan(
-        source,
-        latest + 1,
-        base,
-        listing,
-        lost,
-        unchanged,
-        _usable_partitions(base, recipe, lost),
-        recipe.with_targets(parts),
-        shard_rows,
-        projection,
-        probe,
-        feature_bytes,
+        source=source,
+        next_version=latest + 1,
+        base=base,
+        listing=listing,
+        lost=lost,
+        unchanged=unchanged,
+        partitions=_usable_partitions(base, recipe, lost),
+        parts=recipe.with_targets(parts),
+        shard_rows=shard_rows,
+        projection=projection,
+        probe=probe,
+        feature_bytes=feature_bytes,
     )
 
 
@@ -95,14 +96,22 @@ def run_on_parts(
     return run_all(runner, tasks, description, "cases", [part.extent.rows for part in parts])
 
 
-def _list_source(source: Source, base: Manifest | None) -> dict[str, str]:
+def _list_source(storage: Storage, source: Source, base: Manifest | None) -> dict[str, str]:
     try:
         return source.list()
     except NotFound:
-        # The place that was indexed has been emptied. Any other is more likely mistyped.
-        if base and len(source.locations) == 1 and source.locations == base.contents.source:
+        # The places that were indexed have been emptied. Any other is more likely mistyped.
+        indexed = base and source.locations == base.contents.source
+        if indexed and not any(_has_files(storage, place) for place in source.locations):
             return {}
         raise
+
+
+def _has_files(storage: Storage, location: str) -> bool:
+    try:
+        return bool(open_source(location, {}, storage.url).list())
+    except NotFound:
+        return False
 
 
 def _require_most_rows(base: Manifest | None, recipe: Recipe, rows: int) -> None:

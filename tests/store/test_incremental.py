@@ -181,6 +181,16 @@ def test_an_emptied_index_refuses_questions_and_can_be_filled_again(built):
     built.check(built.fill(4).build())
 
 
+def test_one_empty_place_among_several_is_refused_whatever_is_allowed(tmp_path, store):
+    places = [World(tmp_path / name).fill(1).source for name in "ab"]
+    kd.build_index(places, store)
+    shutil.rmtree(places[0])
+    with pytest.raises(NotFound, match="mounted"):
+        kd.build_index(places, store, allow_shrink=True)
+    shutil.rmtree(places[1])
+    assert len(kd.build_index(places, store, allow_shrink=True)) == 0
+
+
 def test_a_mistyped_source_never_empties_the_index(built, tmp_path):
     built.source = tmp_path / "sorce"
     with pytest.raises(NotFound, match="sorce"):
