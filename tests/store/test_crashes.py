@@ -1,4 +1,4 @@
-"""SIGKILL of real processes, at every step."""
+"""SIGKILL of real processes, before each system call that changes a store."""
 
 import itertools
 import os

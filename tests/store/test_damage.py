@@ -1,7 +1,9 @@
 """Damage is an error that names the file, never a wrong answer; a build repairs it."""
 
+import errno
 import re
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from numpy.testing import assert_array_equal
 import kleor_dist as kd
 from kleor_dist.errors import DamagedStore, SourceChanged, UnsupportedStore
 from tests.data import embeddings
+from tests.store.faults import before_each_step
 from tests.store.world import World, flip_bit
 
 HARMS = {
@@ -151,6 +154,16 @@ def test_damage_to_an_old_version_fails_verify_until_a_build_has_run(built, kleo
     kd.gc(built.store, keep_days=0)
     assert not built.stored("damage/*")
     built.check()
+
+
+def test_a_reader_needs_no_right_to_write(built):
+    with before_each_step(Mock(side_effect=PermissionError(errno.EROFS, "Read-only"))):
+        built.check()
+        flip_bit(path := built.stored("partitions/*.cells")[0])
+        for action in (built.check, lambda: kd.verify(built.store)):
+            with naming(path):
+                action()
+    assert not built.stored("damage/*")
 
 
 def test_workers_name_damage_too(built, client):
