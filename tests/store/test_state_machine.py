@@ -37,6 +37,8 @@ class Store(RuleBasedStateMachine):
         self.readers = [self.world.build()]
         self.versions = {1: self.world.snapshot()}
         self.collected = set()
+        self.world.put("x", seed=5)
+        self.versions[self.build().version] = self.world.snapshot()
 
     def teardown(self):
         self.folder.cleanup()
