@@ -2,24 +2,34 @@
 
 import pickle
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import Any
 
 import cloudpickle
 import dask.config
-from dask.utils import funcname
+from dask.utils import funcname, parse_timedelta
 from distributed import Client, Future, KilledWorker, as_completed
 
+from kleor_dist import __version__, host
 from kleor_dist.errors import ClusterError, InvalidInput, KleorError
-from kleor_dist.pipeline.runners import Result, Worker
+from kleor_dist.pipeline.runners import WORKER_WAIT, Result, Worker
 from kleor_dist.projections.keras_runtime import CUSTOM_LAYER_ADVICE
-from kleor_dist.storage import Storage
+from kleor_dist.storage import Storage, open_storage
 
-WORKER_WAIT_SECONDS = 600
 _TASKS_PER_THREAD = 2
+_POLL_SECONDS = 0.25
+_QUIET_SECONDS = 2.0
+_ABSENCE = "kleor-absence"
 _submitting = threading.Lock()
+
+
+def explain_absence(client: Client, reason: str, hopeless: bool) -> None:
+    """Lets whatever starts the workers tell whoever waits for them why there may be none."""
+    client.set_metadata(_ABSENCE, (reason, hopeless))
 
 
 class OnCluster:
@@ -28,67 +38,76 @@ class OnCluster:
             raise InvalidInput(f"client must be a distributed.Client, not {type(client).__name__}.")
         self._client = client
         self._checked: set[tuple[str, str]] = set()
+        self._store_url: str | None = None
         self._latest: list[Worker] = []
 
     def workers(self) -> list[Worker]:
-        while not (found := self._client.scheduler_info(n_workers=-1)["workers"]):
-            try:
-                self._client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
-            except TimeoutError as error:
-                raise ClusterError(f"No worker joined in {WORKER_WAIT_SECONDS} s.") from error
-        self._latest = [
-            Worker(address, found[address]["nthreads"], found[address]["memory_limit"] or 2**62)
-            for address in sorted(found)
-        ]
-        return self._latest
+        """Those that take tasks. Waits a bounded time for the first."""
+        started = time.monotonic()
+        while not (found := self._present()):
+            reason, hopeless = self._client.get_metadata(_ABSENCE, ("", False))
+            waited = time.monotonic() - started
+            if hopeless or waited > parse_timedelta(dask.config.get(WORKER_WAIT, "10m")):
+                reason = reason or "all have left or are paused for want of memory, or none came"
+                raise ClusterError(f"No worker after {waited:.0f} s: {reason}.")
+            time.sleep(_POLL_SECONDS)
+        self._latest = found
+        return found
 
     def check(self, storage: Storage) -> None:
+        self._store_url = url = storage.url
         workers = self._latest or self.workers()
-        new = [w.address for w in workers if (w.address, storage.url) not in self._checked]
+        new = [worker.address for worker in workers if (worker.address, url) not in self._checked]
         if not new:
             return
-        from kleor_dist import __version__
-
-        # Nested, so that it travels by value and runs even where kleor_dist is not installed.
-        def complaint(url: str, version: str) -> str:
-            import importlib
-
-            try:
-                theirs = importlib.import_module("kleor_dist").__version__
-            except ImportError:
-                return "has no kleor_dist; install it there"
-            if theirs != version:
-                return f"has kleor_dist {theirs} instead of {version}; install the same there"
-            if importlib.import_module("kleor_dist.storage").open_storage(url).is_empty():
-                return f"cannot see {url}; put the store on storage that all workers share"
-            return ""
-
-        # A worker that has just left gives no answer, and its tasks go to the others.
-        answers = self._client.run(
-            complaint, storage.url, __version__, workers=new, on_error="return"
-        )
+        answers = self._client.run(_unfitness, __version__, url, workers=new, on_error="return")
         for address, answer in answers.items():
-            if (answer and not isinstance(answer, OSError)) or isinstance(answer, KleorError):
+            if isinstance(answer, ImportError | AttributeError):
+                raise ClusterError(f"Worker {address} lacks kleor_dist {__version__}: {answer}.")
+            # A worker that has just left gives an OSError, and its tasks go to the others.
+            if answer and not isinstance(answer, OSError):
                 raise ClusterError(f"Worker {address} {answer}.")
-        self._checked.update((address, storage.url) for address in new)
+        self._checked.update((address, url) for address in new)
 
     def run(
         self, tasks: Sequence[Callable[[], Result]], addresses: Sequence[str] = ()
     ) -> Iterator[tuple[int, Result]]:
-        waiting = iter(enumerate(tasks))
+        futures = (
+            self._submit(task, addresses[number] if addresses else None)
+            for number, task in enumerate(tasks)
+        )
+        # A window, so that the scheduler never holds all of an array's shards at once.
+        return self._finish(futures, lambda: self._window(len(tasks)))
+
+    def compute(self, delayed: Sequence[Any]) -> list[Any]:
+        results = dict(self._finish(iter(self._client.compute(list(delayed))), delayed.__len__))
+        return [results[number] for number in range(len(delayed))]
+
+    def _present(self) -> list[Worker]:
+        if self._client.status != "running":
+            raise ClusterError("The client is closed, or has lost its scheduler.")
+        found = self._client.scheduler_info(n_workers=-1).get("workers", {})
+        return [
+            Worker(address, worker["nthreads"], worker["memory_limit"] or 2**62)
+            for address, worker in sorted(found.items())
+            if worker["status"] in ("init", "running")
+        ]
+
+    def _finish(
+        self, futures: Iterator[Future[Any]], window: Callable[[], int]
+    ) -> Iterator[tuple[int, Any]]:
+        waiting = enumerate(futures)
         numbers: dict[Future[Any], int] = {}
         finishing = as_completed(with_results=True, loop=self._client.loop)
         try:
             while True:
-                # A window, so that the scheduler never holds all of an array's shards at once.
-                for number, task in islice(
-                    waiting, max(0, self._window(len(tasks)) - len(numbers))
-                ):
-                    future = self._submit(task, addresses[number] if addresses else None)
+                for number, future in islice(waiting, max(0, window() - len(numbers))):
                     numbers[future] = number
                     finishing.add(future)
                 if not numbers:
                     return
+                while not _has_result(finishing):
+                    self.workers()  # Dask itself would wait for ever on a cluster without any.
                 future, result = next(finishing)
                 if isinstance(result, BaseException):  # How `as_completed` reports cancellation.
                     raise ClusterError(f"The cluster dropped a task: {result}")
@@ -98,11 +117,8 @@ class OnCluster:
                 f"A task killed its worker each time, most often for want of memory: {error}"
             ) from error
         finally:
-            if numbers:
+            if numbers and self._client.status == "running":
                 self._client.cancel(list(numbers))
-
-    def compute(self, delayed: Sequence[Any]) -> list[Any]:
-        return list(self._client.compute(list(delayed), sync=True))
 
     def _window(self, task_count: int) -> int:
         threads = sum(worker.threads for worker in self._latest)
@@ -117,14 +133,40 @@ class OnCluster:
         except (pickle.PicklingError, TypeError) as error:
             raise InvalidInput(f"The projection cannot be sent to workers: {error}") from error
         key = f"{funcname(task).strip('_')}-{uuid.uuid4().hex}"
+        where = {"workers": address, "allow_other_workers": bool(address)}
         large = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
         with _submitting, dask.config.set(large):
             return self._client.submit(
-                _run_pickled, payload, key=key, workers=address, allow_other_workers=bool(address)
+                _run_pickled, payload, __version__, self._store_url, key=key, **where
             )
 
 
-def _run_pickled(payload: bytes) -> Any:
+def _has_result(finishing: as_completed) -> bool:
+    with finishing.thread_condition:
+        return bool(finishing.thread_condition.wait_for(finishing.has_ready, _QUIET_SECONDS))
+
+
+def _unfitness(version: str, store_url: str | None) -> str:
+    if version != __version__:
+        return f"has kleor_dist {__version__} instead of {version}; install the same there"
+    try:
+        if store_url:
+            _see(store_url)
+    except KleorError as error:
+        return f"cannot see {store_url}: {error}"
+    return ""
+
+
+@cache
+def _see(store_url: str) -> None:
+    if open_storage(store_url).is_empty():
+        raise ClusterError("put the store on storage that all workers share")
+
+
+def _run_pickled(payload: bytes, version: str, store_url: str | None) -> Any:
+    # A worker that joined late has had no check, and would write shards where only it sees them.
+    if unfitness := _unfitness(version, store_url):
+        raise ClusterError(f"Worker {host.dask_worker().address} {unfitness}.")
     try:
         task = pickle.loads(payload)
     except (ImportError, AttributeError) as error:

@@ -9,6 +9,7 @@ from kleor_dist.progress import progress
 from kleor_dist.storage import Storage
 
 Result = TypeVar("Result")
+WORKER_WAIT = "kleor.worker-wait"  # Dask's setting for how long a cluster may have no worker.
 
 
 class Worker(NamedTuple):
