@@ -6,10 +6,9 @@ import sys
 from collections.abc import Sequence
 
 from kleor_dist import __version__
-from kleor_dist.cli import demo, explain, index, upkeep
-from kleor_dist.errors import ClusterError, KleorError, StorageError
-
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+from kleor_dist.cli import demo, explain, index, jobs, upkeep
+from kleor_dist.errors import KleorError
+from kleor_dist.jobs.exits import exit_code
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,15 +17,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"kleor_dist {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (index, explain, upkeep, demo):
+    for module in (index, explain, upkeep, jobs, demo):
         module.register(commands)
     arguments = parser.parse_args(argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Or TensorFlow buries our messages.
     try:
         return int(arguments.run(arguments) or 0)
-    except KleorError as error:
-        print(f"kleor: {error}", file=sys.stderr)
-        return FAILED if isinstance(error, StorageError | ClusterError) else BAD_INPUT
-    except KeyboardInterrupt:
-        print("kleor: interrupted.", file=sys.stderr)
-        return INTERRUPTED
+    except (KleorError, KeyboardInterrupt) as error:
+        print(f"kleor: {str(error) or 'interrupted.'}", file=sys.stderr)
+        return exit_code(error)

@@ -55,7 +55,7 @@ def cluster(arguments: Namespace) -> AbstractContextManager[Any]:
     from kleor_dist.projections.keras_runtime import import_custom_modules
 
     import_custom_modules(arguments.imports)
-    return connect(arguments.scheduler, arguments.workers)
+    return connect(arguments.scheduler, arguments.workers, arguments.device)
 
 
 def show(facts: Mapping[str, object], arguments: Namespace) -> None:

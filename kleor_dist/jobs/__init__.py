@@ -1,1 +1,1 @@
-"""Whole jobs: starting a cluster, and taking files of queries to a file of results."""
+"""Whole jobs: job files, the clusters that they run on, and files of queries."""

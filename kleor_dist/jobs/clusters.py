@@ -6,14 +6,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from kleor_dist import host
-from kleor_dist.errors import ClusterError, InvalidInput
+from kleor_dist.errors import ClusterError, InvalidInput, requiring
 from kleor_dist.limits import require_count
 
+# Dask always serves plain HTTP beside its own protocol, by default on all interfaces.
+DASHBOARD_ADDRESS = "127.0.0.1:0"
 _MAX_LOCAL_WORKERS = 1024
 
 
 @contextmanager
-def connect(scheduler: str | None = None, workers: int | None = None) -> Iterator[Any]:
+def connect(
+    scheduler: str | None = None, workers: int | None = None, device: str = "auto"
+) -> Iterator[Any]:
     """A client of that scheduler or of that many local workers; with neither, None."""
     if scheduler is None and workers is None:
         yield None
@@ -23,27 +27,52 @@ def connect(scheduler: str | None = None, workers: int | None = None) -> Iterato
     from distributed import Client
 
     if workers is not None:
-        with local_cluster(workers) as cluster, Client(cluster, set_as_default=False) as client:
+        require_count("workers", workers, _MAX_LOCAL_WORKERS)
+        start = _cuda_cluster if device == "cuda" else _cpu_cluster
+        with start(workers) as cluster, Client(cluster, set_as_default=False) as client:
             yield client
         return
     try:
         client = Client(scheduler, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise ClusterError(f"Cannot reach a scheduler at {scheduler}: {error}") from error
     with client:
         yield client
 
 
-def local_cluster(workers: int) -> Any:
+def closed_cluster_options(address: str = "127.0.0.1") -> dict[str, Any]:
+    """Whoever reaches a scheduler can run code, and all users of a machine share its loopback."""
+    return {
+        "host": address,
+        "security": True,  # Mutual TLS, with keys that are made now and held in memory.
+        "dashboard_address": DASHBOARD_ADDRESS,
+        "worker_dashboard_address": DASHBOARD_ADDRESS,
+        "scheduler_kwargs": {"dashboard": False},
+        "silence_logs": logging.ERROR,
+    }
+
+
+def _cpu_cluster(workers: int) -> Any:
     from distributed import LocalCluster
 
-    require_count("workers", workers, _MAX_LOCAL_WORKERS)
-    # Whoever reaches a scheduler can run code, and Dask's default dashboard is open to all.
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=max(1, host.cores() // workers),
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.ERROR,
+        memory_limit=host.memory_bytes() // workers,
+        **closed_cluster_options(),
     )
+
+
+def _cuda_cluster(workers: int) -> Any:
+    """One worker for each card. This process only asks NVML, which makes no CUDA context."""
+    with requiring("cuda12", "Starting GPU workers"):
+        from dask_cuda import LocalCUDACluster
+        from dask_cuda.utils import get_n_gpus
+
+    try:
+        cards = get_n_gpus()
+        if workers <= cards:
+            return LocalCUDACluster(n_workers=workers, **closed_cluster_options())
+    except Exception as error:  # NVML's errors share no other base.
+        raise ClusterError(f"Cannot start GPU workers: {error}. Does nvidia-smi work?") from error
+    raise ClusterError(f"Each worker needs a GPU of its own: {workers} asked, {cards} visible.")

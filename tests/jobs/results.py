@@ -1,9 +1,10 @@
-"""Query files in, and result files checked against the oracle."""
+"""Job and query files in, and result files checked against the oracle."""
 
 import numpy as np
 import pandas as pd
 from numpy.testing import assert_array_equal
 
+from tests.data import save_shards
 from tests.oracle import brute_force
 
 
@@ -36,3 +37,23 @@ def assert_results(path, data, **options):
     assert_array_equal(table["nun_row"], expected.nun_rows[queries])
     assert_array_equal(table["nun_distance"], expected.nun_distances[queries])
     return table
+
+
+BOTH_STEPS = """
+store = "cases.zarr"
+[index]
+source = "cases"
+[explain]
+queries = "queries"
+out = "out.parquet"
+k = 3
+"""
+
+
+def write_job(folder, data, text=BOTH_STEPS):
+    """A job file, beside the cases and queries that `BOTH_STEPS` names."""
+    folder.mkdir(exist_ok=True)
+    save_shards(folder / "cases", data, 4)
+    save_queries(folder / "queries", data, 2)
+    (folder / "job.toml").write_text(text)
+    return folder / "job.toml"

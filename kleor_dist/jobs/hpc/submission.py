@@ -1,0 +1,68 @@
+"""Sending a job file to a batch system, and following it from the login node."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from kleor_dist.errors import InvalidInput
+from kleor_dist.jobs.exits import FAILED
+from kleor_dist.jobs.hpc.folder import DRIVER, RunFolder
+from kleor_dist.jobs.hpc.systems import BatchJob, job_state, poll_pauses
+from kleor_dist.jobs.hpc.workers import worker_job
+from kleor_dist.jobs.job_file import read_job
+from kleor_dist.jobs.summary import Summary, outcome
+
+_WARNING_SECONDS = 60
+_FILE_SYSTEM_LAG_SECONDS = 5
+
+
+class Submission:
+    def __init__(self, file: Path) -> None:
+        self._job = read_job(file)
+        if self._job.batch is None:
+            raise InvalidInput(f'{file} has no [batch] table; add one with system = "slurm".')
+        self._batch = batch = self._job.batch
+        self._folder = folder = RunFolder.plan(file, batch.logs)
+        self.log = folder.log(DRIVER)
+        command = [sys.executable, "-P", "-m", "kleor_dist.jobs.hpc.driver", folder.path, file]
+        requeue = batch.system == "slurm" and batch.driver.requeues
+        directives = ["--requeue", f"--signal=B:USR1@{_WARNING_SECONDS}"] if requeue else []
+        self._driver = BatchJob(batch, batch.driver, folder, DRIVER, command, directives)
+
+    def scripts(self) -> list[str]:
+        """The driver's, and a worker's if there are to be any."""
+        jobs = [self._driver]
+        if workers := self._batch.workers:
+            device, address = self._job.cluster.device, "tls://SCHEDULER:PORT"
+            jobs.append(worker_job(self._batch, workers, device, self._folder, "worker-1", address))
+        return [job.script for job in jobs]
+
+    def submit(self) -> str:
+        """Returns the driver's job id."""
+        self._folder.create()
+        return self._driver.submit()
+
+    def follow(self, job_id: str, show: Callable[[str], object]) -> Summary:
+        """Show the log as it grows, until the job has left the queue. A requeued one has not."""
+        shown, pauses = 0, poll_pauses()
+        while True:
+            state = job_state(self._batch.system, job_id)
+            with suppress(FileNotFoundError), self.log.open(errors="replace") as file:
+                file.seek(shown)
+                show(file.read())
+                shown = file.tell()
+            if state.ended:
+                return self._summary(f"Job {job_id} ended without a summary, {state.description}")
+            time.sleep(next(pauses))
+
+    def _summary(self, absence: str) -> Summary:
+        deadline = time.monotonic() + _FILE_SYSTEM_LAG_SECONDS
+        # A listing, as NFS remembers for a minute that a name was absent.
+        while self._folder.summary not in self._folder.path.iterdir():
+            if time.monotonic() > deadline:
+                return outcome(self._folder.job_file, FAILED, f"{absence}; see {self.log}.")
+            time.sleep(1)
+        return Summary(json.loads(self._folder.summary.read_bytes()))

@@ -1,0 +1,194 @@
+"""Job files: their schema, and reading one. docs/jobs.md explains each key."""
+
+import os
+import re
+import tomllib
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from dask.utils import parse_bytes
+from msgspec import Meta, Struct
+
+from kleor_dist.errors import InvalidInput, NotFound
+from kleor_dist.kernels.metrics import distance_name
+from kleor_dist.limits import MAX_K, require_choice
+from kleor_dist.methods import METHODS
+from kleor_dist.report.tables import table_format
+from kleor_dist.storage import absolute
+
+Count = Annotated[int, Meta(ge=1)]
+Line = Annotated[str, Meta(pattern=r"\A[^\n\r]+\Z")]
+# Each batch system quotes in its own way, so a value that goes into a directive must need none.
+Word = Annotated[str, Meta(pattern=r"\A[\w.,:@/+][\w.,:@/+-]*\Z")]
+
+
+class Place(str):
+    """A URL, or a path relative to the job file."""
+
+
+class Places(list[Place]):
+    """One place or several."""
+
+
+class Column(str):
+    """A column's name, or the place of a .npy file."""
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    def keywords(self) -> dict[str, Any]:
+        """The keys that the file sets. The function that takes them has the defaults."""
+        return dict(msgspec.to_builtins(self, enc_hook=str))
+
+
+class IndexStep(Section, frozen=True):
+    """The keywords of `build_index`."""
+
+    source: Places
+    targets: Column | None = None
+    labels: Column | None = None
+    ids: Column | None = None
+    distance: str | float | None = None
+    shard_rows: Count | None = None
+    allow_shrink: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.distance is not None:
+            distance_name(self.distance)
+
+
+class Model(Section, frozen=True):
+    path: Place
+    layer: str | int = "penultimate"
+
+
+class ExplainStep(Section, frozen=True):
+    """The keywords of `explain_files`."""
+
+    queries: Places
+    out: Place
+    target: Column | None = None
+    k: Annotated[int, Meta(ge=1, le=MAX_K)] | None = None
+    method: str | None = None
+    against: str | int | None = None
+    against_column: Column | None = None
+
+    def __post_init__(self) -> None:
+        # Here, or a slip would show only after the queue and the build.
+        table_format(self.out)
+        if self.method is not None:
+            require_choice("method", self.method, METHODS)
+
+
+class Retention(Section, frozen=True):
+    """The keywords of `gc`."""
+
+    keep_days: Annotated[float, Meta(ge=0)] | None = None
+
+
+class Cluster(Section, frozen=True):
+    scheduler: str | None = None
+    workers: Count | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    wait_minutes: Annotated[float, Meta(gt=0)] = 60.0
+
+
+class Allocation(Section, frozen=True):
+    """What one batch job asks for."""
+
+    cores: Count = 2
+    memory: str = "8GiB"
+    gpus: Annotated[int, Meta(ge=0)] = 0
+    walltime: Word = "01:00:00"
+    queue: Word | None = None
+    directives: tuple[Line, ...] = ()
+
+    def __post_init__(self) -> None:
+        try:
+            plausible = self.memory_bytes >= 2**27
+        except (ValueError, OverflowError):
+            plausible = False
+        if not plausible:
+            raise InvalidInput(f'memory must be like "16GiB", not {self.memory!r}')
+
+    @property
+    def memory_bytes(self) -> int:
+        return parse_bytes(self.memory)
+
+
+class DriverJob(Allocation, frozen=True):
+    requeues: Annotated[int, Meta(ge=0)] = 10
+
+
+class WorkerJobs(Allocation, frozen=True):
+    jobs: Count = 1
+    host: Word | None = None
+    interface: Word | None = None
+
+
+class Batch(Section, frozen=True):
+    system: Literal["slurm", "pbs", "lsf", "sge", "moab", "oar"]
+    account: Word | None = None
+    setup: tuple[str, ...] = ()
+    logs: Place | None = None
+    driver: DriverJob = DriverJob()
+    workers: WorkerJobs | None = None
+
+
+class Job(Section, frozen=True):
+    store: Place
+    version: Count | None = None
+    imports: tuple[str, ...] = ()
+    index: IndexStep | None = None
+    model: Model | None = None
+    explain: ExplainStep | None = None
+    retention: Retention | None = None
+    cluster: Cluster = Cluster()
+    batch: Batch | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.index or self.explain or self.retention):
+            raise InvalidInput("there is nothing to do; add [index], [explain] or [retention]")
+        if self.model and not self.index:
+            raise InvalidInput("[model] needs [index]; queries use the model in the store")
+        if self.version and self.index:
+            raise InvalidInput("version picks an old version to query, so it excludes [index]")
+        worker_jobs = self.batch.workers if self.batch else None
+        if sum(map(bool, (self.cluster.scheduler, self.cluster.workers, worker_jobs))) > 1:
+            raise InvalidInput("give one of cluster.scheduler, cluster.workers and [batch.workers]")
+        if self.batch and self.cluster.device == "cuda" and not self.cluster.scheduler:
+            name = "workers" if worker_jobs else "driver"
+            if not getattr(self.batch, name).gpus:
+                raise InvalidInput(f'device = "cuda" needs gpus in [batch.{name}]')
+
+
+def read_job(file: Path, copy: Path | None = None) -> Job:
+    """The job in `file`, or in a copy of it that was taken earlier."""
+    try:
+        keys = tomllib.loads((copy or file).read_text("utf-8-sig"))
+        return msgspec.convert(keys, Job, dec_hook=partial(_resolve, file.parent))
+    except OSError as error:
+        raise NotFound(f"Cannot read the job file {copy or file}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"{file} is not UTF-8, as TOML must be; save it so.") from error
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise InvalidInput(f"{file}: {_in_toml_terms(str(error))}.") from error
+
+
+def _resolve(folder: Path, kind: type, value: object) -> object:
+    if kind is Places and isinstance(value, list) and value:
+        return Places(Place(_resolve(folder, Place, each)) for each in value)
+    if not (isinstance(value, str) and value):
+        raise InvalidInput(f"expected a path or name in quotes, not {value!r}")
+    if kind is Column and not value.endswith(".npy"):
+        return Column(value)
+    place = absolute(value if "://" in value else folder / os.path.expanduser(value))
+    return Places([Place(place)]) if kind is Places else kind(place)
+
+
+def _in_toml_terms(message: str) -> str:
+    message = message.replace("Object contains unknown field", "unknown key")
+    message = message.replace("Object missing required field", "missing key")
+    message = re.sub(r"Expected `str` matching regex '.*'", "no blanks, quotes or $ here", message)
+    return re.sub(r"\.? - at `\$\.(.*)`", r" (in \1)", message).removesuffix(".")

@@ -1,0 +1,108 @@
+"""Running a job file unattended: a log as it goes, and a summary however it ends."""
+
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import dask.config
+
+from kleor_dist import __version__
+from kleor_dist.api import build_index, gc, open_index
+from kleor_dist.errors import KleorError
+from kleor_dist.jobs.batch import explain_files
+from kleor_dist.jobs.clusters import connect
+from kleor_dist.jobs.exits import Terminated, exit_code
+from kleor_dist.jobs.hpc.folder import RunFolder
+from kleor_dist.jobs.job_file import Job, read_job
+from kleor_dist.jobs.summary import Summary, log_to_stderr, outcome
+from kleor_dist.pipeline.runners import WORKER_WAIT
+from kleor_dist.progress import log
+from kleor_dist.projections import LatentSpaceProjection
+from kleor_dist.projections.keras_runtime import import_custom_modules
+
+
+def run_job(file: Path, folder: RunFolder | None = None) -> Summary:
+    """Never raises. With the folder of a submission, runs the job as it was submitted."""
+    started, steps = time.time(), Summary()
+    with log_to_stderr():
+        try:
+            with _terminable():
+                log.info("kleor_dist %s on %s runs %s", __version__, socket.gethostname(), file)
+                job = read_job(file, folder.job_copy if folder else None)
+                _run_steps(job, _cluster(job, file, folder), steps)
+            ending = outcome(file, 0)
+            log.info("Finished")
+        except (Exception, KeyboardInterrupt, Terminated) as error:
+            unforeseen = isinstance(error, Exception) and not isinstance(error, KleorError)
+            message = repr(error) if unforeseen else str(error) or "Interrupted."
+            log.error("%s", message, exc_info=unforeseen)
+            ending = outcome(file, exit_code(error), message)
+    stamp = datetime.fromtimestamp(started, UTC).isoformat(timespec="seconds")
+    return ending | {"started": stamp, "seconds": round(time.time() - started, 1)} | steps
+
+
+def _run_steps(job: Job, cluster: AbstractContextManager[Any], steps: Summary) -> None:
+    """Each step is entered in `steps` as it ends, so that a failure still shows what was done."""
+    import_custom_modules(job.imports)
+    if job.index or job.explain:
+        # Before the cluster, so that a mistyped store does not first wait for workers.
+        if not job.index:
+            open_index(job.store, version=job.version)
+        with dask.config.set({WORKER_WAIT: 60 * job.cluster.wait_minutes}), cluster as client:
+            _index_and_explain(job, client, steps)
+    if job.retention:
+        freed = gc(job.store, **job.retention.keywords())
+        steps["retention"] = freed._asdict()
+        if freed.postponed:
+            log.warning("Freed nothing, as another build is running")
+        else:
+            log.info("Freed %d versions and %d bytes", len(freed.versions), freed.bytes)
+
+
+def _index_and_explain(job: Job, client: Any, steps: Summary) -> None:
+    where: dict[str, Any] = {"client": client, "device": job.cluster.device}
+    if job.index:
+        log.info("Indexing %s", ", ".join(job.index.source))
+        model = LatentSpaceProjection(job.model.path, job.model.layer) if job.model else None
+        index = build_index(store=job.store, projection=model, **job.index.keywords(), **where)
+        steps["index"] = index.info()
+        log.info(
+            "Version %(version)d has %(rows)d cases; "
+            "%(shards_projected)d shards projected, %(shards_reused)d reused",
+            steps["index"],
+        )
+    else:
+        index = open_index(job.store, version=job.version, **where)
+    if job.explain:
+        log.info("Explaining %s", ", ".join(job.explain.queries))
+        done = explain_files(index, **job.explain.keywords())
+        steps["explain"] = {"out": str(job.explain.out), "version": index.version} | done._asdict()
+        log.info("Wrote the answers to %d queries to %s", done.queries, job.explain.out)
+
+
+def _cluster(job: Job, file: Path, folder: RunFolder | None) -> AbstractContextManager[Any]:
+    if job.batch and job.batch.workers:
+        from kleor_dist.jobs.hpc.fleet import batch_cluster
+
+        return batch_cluster(job.batch, job.batch.workers, job.cluster.device, file, folder)
+    return connect(job.cluster.scheduler, job.cluster.workers, job.cluster.device)
+
+
+@contextmanager
+def _terminable() -> Iterator[None]:
+    """Unwind on SIGTERM, which is how every scheduler asks a job to stop."""
+
+    def terminate(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # A second would cut the cleaning short.
+        raise Terminated("Stopped by SIGTERM; run the job again to resume.")
+
+    earlier = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

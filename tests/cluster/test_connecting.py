@@ -1,0 +1,78 @@
+import os
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import dask.config
+import distributed
+import pytest
+
+import kleor_dist as kd
+from kleor_dist import host
+from kleor_dist.errors import ClusterError, MissingDependency
+from kleor_dist.jobs.clusters import connect
+from tests.cluster.tools import assert_keeps_strangers_out, listening_hosts
+
+
+def test_a_local_cluster_is_closed_to_other_users(client):
+    pids = client.run(os.getpid)
+    assert listening_hosts(os.getpid(), *pids.values()) == {"127.0.0.1"}
+    assert_keeps_strangers_out(client.scheduler.address)
+    assert_keeps_strangers_out(min(pids))
+
+
+def test_a_scheduler_that_refuses_is_named(kleor, client, data, store):
+    kd.build_index(data.cases, store, targets=data.classes)
+    address = client.scheduler.address
+    with dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}):
+        message = kleor("verify", store, "--scheduler", address, status=1)
+    assert f"Cannot reach a scheduler at {address}" in message
+
+
+def test_gpu_workers_need_dask_cuda(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dask_cuda", None)
+    with pytest.raises(MissingDependency, match="cuda12"), connect(workers=1, device="cuda"):
+        pass
+
+
+@pytest.fixture
+def dask_cuda(monkeypatch):
+    """A stand-in with two cards, whose cluster and client are just its options."""
+    module = SimpleNamespace(
+        get_n_gpus=lambda: 2, LocalCUDACluster=lambda **options: nullcontext(options)
+    )
+    monkeypatch.setitem(sys.modules, "dask_cuda", module)
+    monkeypatch.setitem(sys.modules, "dask_cuda.utils", module)
+    monkeypatch.setattr(distributed, "Client", lambda cluster, **_: nullcontext(cluster))
+    return module
+
+
+def test_gpu_workers_are_closed_and_allocate_plainly(dask_cuda):
+    with connect(workers=2, device="cuda") as options:
+        assert (options["n_workers"], options["host"], options["security"]) == (
+            2,
+            "127.0.0.1",
+            True,
+        )
+        assert not any(name.startswith("rmm") for name in options)
+
+
+def test_each_gpu_worker_needs_a_card(dask_cuda):
+    with pytest.raises(ClusterError, match="3 asked, 2 visible"), connect(None, 3, "cuda"):
+        pass
+    dask_cuda.get_n_gpus = lambda: int("NVML Shared Library Not Found")
+    with pytest.raises(ClusterError, match="NVML Shared Library"), connect(None, 1, "cuda"):
+        pass
+
+
+def test_the_memory_limit_of_a_batch_job_is_found(tmp_path):
+    files = {
+        "proc/self/cgroup": "4:memory:/old\n3:cpu:/old\n0::/slurm/job/step\n",
+        "sys/fs/cgroup/memory/old/memory.limit_in_bytes": "7\n",
+        "sys/fs/cgroup/slurm/job/memory.max": "5\n",
+        "sys/fs/cgroup/slurm/job/step/memory.max": "max\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(host.cgroup_memory_limits(tmp_path)) == [7, 5]
