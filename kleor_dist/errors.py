@@ -48,6 +48,10 @@ class ClusterError(KleorError, RuntimeError):
     """Workers that are absent, unfit or failing."""
 
 
+class DeviceError(KleorError, RuntimeError):
+    """A GPU that was asked for and cannot be used."""
+
+
 @contextmanager
 def requiring(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import into advice on which extra to install."""

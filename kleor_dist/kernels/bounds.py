@@ -6,6 +6,7 @@ import numpy as np
 
 from kleor_dist.kernels.compiling import inlined
 from kleor_dist.kernels.metrics import COSINE, EUCLIDEAN, Metric
+from kleor_dist.kernels.partition import BOX_WIDTH
 
 MAX_SKETCH_WIDTH = 512
 
@@ -44,6 +45,17 @@ def reach(metric: Metric, limit: float, scale: float, slack: float) -> float:
     """Step 2: how far from a probe's sketch a case within `limit` can lie. Always finite."""
     radius = min(widened(metric, limit) * scale + slack, 8 * FARTHEST_SKETCH)
     return radius * (1 + FLOAT32_MARGIN)
+
+
+@inlined
+def box_floor(low: np.ndarray, high: np.ndarray, leading: np.ndarray, probe: int) -> np.float32:
+    """Step 3: the squared distance to a box from a probe, which is a column of `leading`."""
+    zero = floor = np.float32(0)
+    for axis in range(BOX_WIDTH):
+        value = leading[axis, probe]
+        gap = max(max(low[axis] - value, value - high[axis]), zero)
+        floor += gap * gap
+    return floor
 
 
 @inlined

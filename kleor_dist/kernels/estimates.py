@@ -68,7 +68,7 @@ def _power_sum_floor(a: np.ndarray, b: np.ndarray, power: float, radius: float) 
 
     That sum is log-convex in the power, so two whole powers below it give a floor without `pow`.
     """
-    whole, inverse = np.floor(min(power, 4.0)), 1 / radius
+    whole, inverse = int(min(power, 4.0)), 1 / radius
     lower = upper = 0.0
     for i in range(len(a)):
         gap = abs(np.float64(a[i]) - np.float64(b[i])) * inverse

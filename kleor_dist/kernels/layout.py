@@ -11,10 +11,8 @@ from kleor_dist.kernels.compiling import kernel
 from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.cpu.simd import quantise
 from kleor_dist.kernels.metrics import Metric
-from kleor_dist.kernels.partition import BOX_WIDTH, TILE_ROWS, Cells, Codes, Layout
+from kleor_dist.kernels.partition import BOX_WIDTH, CELL_ROWS, TILE_ROWS, Cells, Codes, Layout
 from kleor_dist.kernels.sketches import Sketches, norms_for, sketch
-
-CELL_ROWS = 512
 
 
 def lay_out(metric: Metric, features: np.ndarray, classes: np.ndarray) -> Layout:

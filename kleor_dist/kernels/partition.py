@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+CELL_ROWS = 512
 TILE_ROWS = 64
+CELL_TILES = CELL_ROWS // TILE_ROWS + 1  # A cell need not start where a tile does.
 BOX_WIDTH = 16
 
 

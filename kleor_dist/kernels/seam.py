@@ -49,12 +49,22 @@ class Sweep(NamedTuple):
     work: np.ndarray  # counters: SCREENED, ESTIMATED, EXACT
 
 
+class Boxing(NamedTuple):
+    """What rules whole cells in or out."""
+
+    cells: Cells
+    leading: np.ndarray  # (sides with limits, BOX_WIDTH, n) the first coordinates of the sketches
+    limits: np.ndarray  # (sides with limits, n) float32, the reaches squared
+    classes: np.ndarray  # (n,) see `Question.class_numbers`
+    same_class: bool
+
+
 class Visits(NamedTuple):
     """Which probes visit which cells."""
 
     starts: np.ndarray  # (cells + 1,) each cell's run of `pairs`
     pairs: np.ndarray  # ascending; cell * n + probe
-    floors: np.ndarray  # (cells * n,) see `Device.cell_floors`
+    floors: np.ndarray  # (cells * n,) see `Device.fill_floors`
 
 
 class Opened(Protocol):
@@ -102,7 +112,7 @@ class Device(Protocol):
     def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
         """Call `step(i, *arguments)` for each i below `count`, in any order or all at once."""
 
-    def cell_floors(self, sweep: Sweep, classes: np.ndarray, same_class: bool) -> np.ndarray:
+    def fill_floors(self, boxing: Boxing, floors: np.ndarray) -> None:
         """(cells, n) squared distances from anchor to box; inf for a cell that is ruled out."""
 
     def scan(self, sweep: Sweep, visits: Visits) -> None:

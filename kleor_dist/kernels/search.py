@@ -1,6 +1,7 @@
 """The one search: a question put to partitions, on any device."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,18 @@ from kleor_dist.kernels import bounds, offers
 from kleor_dist.kernels.candidates import Candidates, Question, Work, join
 from kleor_dist.kernels.devices import place
 from kleor_dist.kernels.metrics import Metric
-from kleor_dist.kernels.seam import ANCHOR, Best, Device, Holding, Loaded, Probes, Sweep, Visits
+from kleor_dist.kernels.partition import BOX_WIDTH
+from kleor_dist.kernels.seam import (
+    ANCHOR,
+    Best,
+    Boxing,
+    Device,
+    Holding,
+    Loaded,
+    Probes,
+    Sweep,
+    Visits,
+)
 from kleor_dist.kernels.sketches import norms_for, sketch
 
 
@@ -90,9 +102,12 @@ class _Search:
 
     def _visit_cells(self, loaded: Loaded, sweep: Sweep, classes: np.ndarray) -> None:
         device, xp = self._device, self._device.xp
-        floors = device.cell_floors(sweep, classes, self._question.same_class)
-        cell_count, count = floors.shape
+        cell_count, count = len(sweep.cells.classes), len(classes)
+        floors = xp.empty((cell_count, count), np.float32)
         flat_floors = floors.reshape(-1)
+
+        def limits() -> Any:
+            return (sweep.probes.reaches**2).astype(np.float32)
 
         def visit(pairs: np.ndarray) -> None:
             starts = xp.searchsorted(pairs, xp.arange(cell_count + 1) * count)
@@ -100,8 +115,11 @@ class _Search:
                 loaded.check_cells(np.flatnonzero(np.diff(starts)))
             device.scan(sweep, Visits(starts, pairs, flat_floors))
 
+        leading = xp.ascontiguousarray(sweep.probes.points[:, :, :BOX_WIDTH].transpose(0, 2, 1))
+        same_class = self._question.same_class
+        device.fill_floors(Boxing(sweep.cells, leading, limits(), classes, same_class), floors)
         # Each probe's nearest cell first: what it finds there rules out most of the others.
         nearest = floors.argmin(axis=0) * count + xp.arange(count)
         visit(xp.sort(nearest[flat_floors[nearest] < np.inf]))
         flat_floors[nearest] = np.inf
-        visit(xp.flatnonzero(floors <= (sweep.probes.reaches[ANCHOR] ** 2).astype(np.float32)))
+        visit(xp.flatnonzero(floors <= limits()[ANCHOR]))

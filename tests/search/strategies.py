@@ -1,8 +1,13 @@
 """Case bases that are meant to break a pruned search."""
 
+import tempfile
+
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
+import kleor_dist as kd
+from kleor_dist.pipeline import packing
 from tests.data import Data, embeddings
 
 METHODS = ["global-sim", "sim-miss", "attr-sim", "counterfactual", "similar"]
@@ -10,7 +15,7 @@ DISTANCES = ["euclidean", "cosine", "manhattan", "chebyshev", 1.5, 3, 7.25]
 
 
 @st.composite
-def case_bases(draw, rows=(3, 60, 700, 3000), queries=8):
+def case_bases(draw, rows=(3, 60, 700, 3000), queries=8, dtypes=(np.float32, np.float64)):
     seed = draw(st.integers(0, 2**16))
     random = np.random.default_rng(seed)
     count, width = draw(st.sampled_from(rows)), draw(st.sampled_from([1, 2, 15, 16, 17, 40, 130]))
@@ -26,7 +31,7 @@ def case_bases(draw, rows=(3, 60, 700, 3000), queries=8):
     elif kind == "outliers":
         points[random.integers(len(points), size=12)] *= 10.0 ** random.integers(-9, 13, (12, 1))
 
-    dtype = draw(st.sampled_from([np.float32, np.float64]))
+    dtype = draw(st.sampled_from(dtypes))
     extreme = 1e20 if dtype is np.float32 else 1e120
     scale = draw(st.sampled_from([1, 1, 1e-3, 1e4, extreme, 1 / extreme]))
     points = ((points + draw(st.sampled_from([0, 0, 100, 1e6]))) * scale).astype(dtype)
@@ -48,3 +53,19 @@ def options(draw, data, method):
     if method != "similar" and draw(st.booleans()):
         chosen["against"] = (data.targets == 0).astype(int)
     return chosen
+
+
+def check_every_method(data, distance, draw, **where):
+    shard_rows = draw(st.sampled_from([None, 1 + len(data.cases) // 3]))
+    with tempfile.TemporaryDirectory() as store, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(packing, "PARTITION_BYTES", draw(st.sampled_from([2**18, 2**28])))
+        index = kd.build_index(
+            data.cases,
+            store,
+            targets=data.classes,
+            distance=distance,
+            shard_rows=shard_rows,
+            **where,
+        )
+        for method in METHODS:
+            data.check(index, distance, **draw(options(data, method)))

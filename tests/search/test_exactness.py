@@ -11,20 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kleor_dist as kd
-from kleor_dist.pipeline import packing
 from tests.data import Data, embeddings
-from tests.search.strategies import DISTANCES, METHODS, case_bases, options
-
-
-def check_every_method(data, distance, draw):
-    shard_rows = draw(st.sampled_from([None, 1 + len(data.cases) // 3]))
-    with tempfile.TemporaryDirectory() as store, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(packing, "PARTITION_BYTES", draw(st.sampled_from([2**18, 2**28])))
-        index = kd.build_index(
-            data.cases, store, targets=data.classes, distance=distance, shard_rows=shard_rows
-        )
-        for method in METHODS:
-            data.check(index, distance, **draw(options(data, method)))
+from tests.search.strategies import DISTANCES, case_bases, check_every_method
 
 
 @pytest.mark.parametrize("distance", DISTANCES)

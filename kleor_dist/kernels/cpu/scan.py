@@ -8,7 +8,7 @@ from kleor_dist.arrays import aligned_empty
 from kleor_dist.kernels import bounds, offers
 from kleor_dist.kernels.compiling import inlined, kernel
 from kleor_dist.kernels.cpu.simd import INSTRUCTIONS, lowest_bit, quantise, tile_screen
-from kleor_dist.kernels.partition import TILE_ROWS, Cells
+from kleor_dist.kernels.partition import CELL_TILES, TILE_ROWS, Cells
 from kleor_dist.kernels.seam import ANCHOR, ESTIMATED, EXACT, QUERY, SCREENED, Sweep, Visits
 
 GROUP = 4  # Probes that share each load of a tile.
@@ -36,7 +36,7 @@ class Workspace(NamedTuple):
 
 
 def new_workspace(cells: Cells) -> Workspace:
-    slots, tiles = GROUP + 1, int(np.diff(cells.starts).max()) // TILE_ROWS + 2
+    slots, tiles = GROUP + 1, CELL_TILES
     return Workspace(
         probes=np.zeros(slots, np.int64),
         sides=np.zeros(slots, np.int64),
