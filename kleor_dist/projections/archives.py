@@ -1,7 +1,9 @@
 """Reading a .keras archive without importing Keras, which takes seconds."""
 
+import inspect
 import io
 import json
+import sys
 import zipfile
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +26,7 @@ def read_config(archive: bytes) -> Any:
 
 
 def fingerprint_model(archive: bytes, name: str) -> str:
-    """A digest of the configuration, weights and assets; the archive's own bytes vary."""
+    """A digest of configuration, custom code, weights and assets; the archive's bytes vary."""
     with requiring("tensorflow", "A Keras model"):
         import h5py
     digests = []
@@ -35,7 +37,9 @@ def fingerprint_model(archive: bytes, name: str) -> str:
             digests.append(digest(path, values.tolist() if values.dtype.hasobject else values))
 
     try:
-        digests.append(digest(json.dumps(read_config(archive), sort_keys=True)))
+        config = read_config(archive)
+        digests.append(digest(json.dumps(config, sort_keys=True)))
+        digests += [digest(_source_of(module, each)) for module, each, _ in custom_classes(config)]
         with zipfile.ZipFile(io.BytesIO(archive)) as members:
             with h5py.File(io.BytesIO(members.read("model.weights.h5"))) as weights:
                 weights.visititems(visit)
@@ -46,6 +50,16 @@ def fingerprint_model(archive: bytes, name: str) -> str:
             f"{name} is not a .keras model ({error}); write one with model.save('model.keras')."
         ) from error
     return digest(digests)
+
+
+def _source_of(module: str | None, name: str) -> object:
+    """A custom layer's code decides the features as much as its weights do."""
+    layer = getattr(sys.modules.get(module or ""), name, None)
+    try:
+        return inspect.getsource(layer)  # type: ignore[arg-type]
+    except (OSError, TypeError):  # Defined in a notebook, or not imported.
+        code = getattr(getattr(layer, "call", None), "__code__", None)
+        return code and (code.co_code, [c for c in code.co_consts if not inspect.iscode(c)])
 
 
 def custom_classes(config: Any) -> Iterator[tuple[str | None, str, str]]:

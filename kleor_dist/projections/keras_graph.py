@@ -1,5 +1,6 @@
 """Finding the tensor that a layer's name stands for, in residual and nested models too."""
 
+import uuid
 from typing import Any, NamedTuple
 
 from kleor_dist.errors import InvalidInput
@@ -25,16 +26,20 @@ class Split:
                 "output. Wrap it: x = keras.Input(shape); keras.Model(x, model(x))."
             )
         self._layer = layer
-        self._inputs = keras.Input(model.inputs[0].shape[1:], dtype=model.inputs[0].dtype)
+        self._inputs = keras.Input(
+            model.inputs[0].shape[1:], dtype=model.inputs[0].dtype, name=_named("inputs")
+        )
         calls: list[Call] = []
         self._scores = _replay(model, self._inputs, calls)
         heads = [call for call in calls if hasattr(call.layer, "kernel")]
         logits = None
         if heads and (layer == "logits" or expose_logits):
             logits = _before_activation(heads[-1])
-            activated = keras.layers.Activation(heads[-1].layer.activation)(logits)
+            activated = _activate(heads[-1].layer.activation, logits)
             if self._scores is not heads[-1].outputs:
-                activated = keras.Model(heads[-1].outputs, self._scores)(activated)
+                activated = keras.Model(heads[-1].outputs, self._scores, name=_named("rest"))(
+                    activated
+                )
             self._scores = activated
         special = {"logits": logits, "penultimate": heads[-1].inputs if heads else None}
         self._features = _choose(model, layer, self._inputs, calls, special)
@@ -46,12 +51,11 @@ class Split:
             # One column is a probability or a logit; after any other layer there is no telling.
             self.predicts = activation in ("sigmoid", "linear")
             if activation == "linear":
-                self._scores = keras.ops.sigmoid(self._scores)
+                self._scores = _activate("sigmoid", self._scores)
 
     def both(self) -> Any:
-        keras = import_keras()
-        outputs = [keras.layers.Identity()(each) for each in (self._features, self._scores)]
-        return keras.Model(self._inputs, outputs)
+        outputs = [_activate("linear", each) for each in (self._features, self._scores)]
+        return import_keras().Model(self._inputs, outputs)
 
     def head(self) -> Any:
         """From the features to the scores. It takes the inputs too if a path skips the features."""
@@ -65,6 +69,17 @@ class Split:
         return keras.Model(
             self._features if len(starts) == 1 else [self._features, self._inputs], end
         )
+
+
+def _named(role: str) -> str:
+    """Keras's own names for new layers can clash with those of a loaded model."""
+    return f"{role}_{uuid.uuid4().hex}"
+
+
+def _activate(activation: Any, tensor: Any) -> Any:
+    return import_keras().layers.Activation(activation, name=_named("out"), dtype=tensor.dtype)(
+        tensor
+    )
 
 
 def _starts(end: Any, cut: Any) -> list[Any]:
@@ -145,7 +160,7 @@ def _choose(
 
 def _before_activation(call: Call) -> Any:
     linear = type(call.layer).from_config(
-        call.layer.get_config() | {"activation": None, "name": None}
+        call.layer.get_config() | {"activation": None, "name": _named("logits")}
     )
     outputs = linear(call.inputs)
     linear.set_weights(call.layer.get_weights())

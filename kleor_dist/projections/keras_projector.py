@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class KerasProjector:
                 features, scores = map(to_numpy, both.predict_on_batch(batch))
                 if self.weighting:
                     rows = target_rows(None if targets is None else targets[span], scores)
-                    rest = head if len(head.inputs) == 1 else lambda each: head([each, batch])
+                    rest = head if len(head.inputs) == 1 else partial(_with_inputs, head, batch)
                     rows = padded(rows, len(batch), rows.dtype)
                     features = weighted(features, self.weighting.weights(rest, features, rows))
                 return features, scores
@@ -71,6 +72,10 @@ class KerasProjector:
         parts = Parts.of(model, self.layer, self.weighting)
         parts.both.make_predict_function()
         return parts
+
+
+def _with_inputs(head: Any, inputs: np.ndarray, features: Any) -> Any:
+    return head([features, keras_runtime.import_keras().ops.convert_to_tensor(inputs)])
 
 
 def _fit_shape(inputs: np.ndarray, expected: tuple[int | None, ...]) -> np.ndarray:

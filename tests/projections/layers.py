@@ -1,0 +1,6 @@
+import keras
+
+
+class Doubling(keras.layers.Layer):
+    def call(self, inputs):
+        return inputs * 2
