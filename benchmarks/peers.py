@@ -1,59 +1,117 @@
-"""FAISS, used as an expert would: a flat index for each class. It gives Sim-Miss, in float32."""
+"""What we are timed against."""
 
 from functools import partial
 
 import faiss
+import numba
 import numpy as np
 
-from benchmarks.timing import take_turns
+from benchmarks.timing import seconds
+
+_METRICS = {"manhattan": faiss.METRIC_L1, "chebyshev": faiss.METRIC_Linf}
+_EUCLIDEAN = ("euclidean", "cosine")
 
 
 class Faiss:
+    """As an expert would use it: a flat index for each class. It gives Sim-Miss, in float32."""
+
     def __init__(self, cases, classes, distance="euclidean", levels=0):
         """With `levels`, use Panorama's pruning after a PCA rotation."""
-        self._cosine, self._rotation = distance == "cosine", None
-        self.name = f"Panorama {levels}" if levels else "flat"
-        width = cases.shape[1]
+        self._distance, self._rotation, self._levels = distance, None, levels
+        self.name = f"FAISS Panorama {levels}" if levels else "FAISS flat"
         if levels:
-            rotation = faiss.PCAMatrix(width, width)
+            rotation = faiss.PCAMatrix(cases.shape[1], cases.shape[1])
             rotation.train(self._prepare(cases[:: max(1, len(cases) // 100_000)]))
             self._rotation = rotation
         self._cases = self._prepare(cases)
         self._members = {key: np.flatnonzero(classes == key) for key in np.unique(classes)}
-        self._indexes = {}
-        for key, members in self._members.items():
-            index = faiss.IndexFlatL2Panorama(width, levels) if levels else faiss.IndexFlatL2(width)
-            index.add(self._cases[members])
-            self._indexes[key] = index
+        self._indexes = {key: self._index(self._cases[rows]) for key, rows in self._members.items()}
 
-    def explain(self, queries, classes, k):
+    def nearest_unlike(self, queries, classes, k):
         queries = self._prepare(queries)
-        radii, nuns = np.full(len(queries), np.inf), np.zeros(len(queries), np.int64)
+        best = faiss.ResultHeap(len(queries), k)
         for key, index in self._indexes.items():
-            unlike = np.flatnonzero(classes != key)
-            distances, found = (each[:, 0] for each in index.search(queries[unlike], 1))
-            nearer = distances < radii[unlike]
-            radii[unlike[nearer]] = distances[nearer]
-            nuns[unlike[nearer]] = self._members[key][found[nearer]]
-        rows = np.full((len(queries), k), -1)
-        for key, index in self._indexes.items():
-            if (like := classes == key).any():
-                rows[like] = self._members[key][index.search(self._cases[nuns[like]], k)[1]]
-        return nuns, rows
+            if len(unlike := np.flatnonzero(classes != key)):
+                distances, found = index.search(queries[unlike], k)
+                best.add_result_subset(unlike, distances, self._members[key][found])
+        best.finalize()
+        return best.I
+
+    def explain(self, queries, classes, k, method="sim-miss"):
+        if method in ("similar", "counterfactual"):
+            return self.nearest_unlike(
+                queries, classes * 0 - 1 if method == "similar" else classes, k
+            )
+        nuns, rows = self.nearest_unlike(queries, classes, 1)[:, 0], np.full((len(queries), k), -1)
+        for key in np.intersect1d(classes, list(self._indexes)):
+            like = classes == key
+            rows[like] = self._members[key][
+                self._indexes[key].search(self._cases[nuns[like]], k)[1]
+            ]
+        return rows
+
+    def _index(self, cases):
+        width = cases.shape[1]
+        if self._levels:
+            index = faiss.IndexFlatL2Panorama(width, self._levels)
+        elif self._distance in _EUCLIDEAN:
+            index = faiss.IndexFlatL2(width)
+        else:
+            index = faiss.IndexFlat(width, _METRICS.get(self._distance, faiss.METRIC_Lp))
+            index.metric_arg = 0 if self._distance in _METRICS else self._distance
+        index.add(cases)
+        return index
 
     def _prepare(self, points):
         points = np.array(points, np.float32)
-        if self._cosine:
+        if self._distance == "cosine":
             faiss.normalize_L2(points)
         return self._rotation.apply(points) if self._rotation else points
 
 
-def fastest_faiss(cases, classes, distance, queries, targets, k):
+def fastest_faiss(cases, classes, distance, queries, targets, k, method="sim-miss"):
     """Flat, or Panorama with 8 or 16 levels: whichever answers these queries soonest."""
+    if distance not in _EUCLIDEAN or not 16 <= cases.shape[1] <= 1024:  # Wider: a slow rotation.
+        return Faiss(cases, classes, distance)
     best_time, best = np.inf, None
     for levels in (0, 8, 16):
         peer = Faiss(cases, classes, distance, levels)
-        (taken,) = take_turns(partial(peer.explain, queries, targets, k), turns=1)
+        trial = partial(peer.explain, queries[:2000], targets[:2000], k, method)
+        taken = seconds(trial)
+        taken = min(taken, seconds(trial)) if taken < 0.5 else taken
         if taken < best_time:
             best_time, best = taken, peer
+    return best
+
+
+class CompiledScan:
+    """Attr-Sim has no peer. This takes its NUNs from FAISS, and counts on all cores."""
+
+    name = "FAISS, then a compiled scan"
+
+    def __init__(self, faiss_peer, cases, classes):
+        self._faiss, self._cases = faiss_peer, cases
+        self._by_class = {key: cases[classes == key] for key in np.unique(classes)}
+
+    def explain(self, queries, classes, k, method):
+        nuns = self._cases[self._faiss.nearest_unlike(queries, classes, 1)[:, 0]]
+        return [
+            _best_counts(cases, queries[classes == key], nuns[classes == key], k)
+            for key, cases in self._by_class.items()
+        ]
+
+
+@numba.njit(parallel=True, fastmath=True)
+def _best_counts(cases, queries, nuns, k):
+    best = np.zeros((len(queries), k), np.int64)
+    for q in numba.prange(len(queries)):
+        query, gaps = queries[q], np.abs(nuns[q] - queries[q])
+        counts = np.zeros(k, np.int32)
+        for row in range(len(cases)):
+            count = np.int32(0)
+            for i in range(len(query)):
+                count = np.int32(count + (abs(cases[row, i] - query[i]) < gaps[i]))
+            worst = counts.argmin()
+            if count > counts[worst]:
+                counts[worst], best[q, worst] = count, row
     return best

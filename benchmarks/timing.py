@@ -69,3 +69,8 @@ def print_row(*cells):
 def print_header(*names):
     print_row(*names)
     print_row(*["---"] * len(names))
+
+
+def compare(name, ours, theirs, peer, note=""):
+    """A line of the one table."""
+    print_row(name, f"{ours:.3g}", f"{theirs:.3g}", f"**{theirs / ours:.3g}**", peer, note)

@@ -1,4 +1,4 @@
-"""The four workloads, made once and cached outside the repository.
+"""The workloads, made once and cached outside the repository.
 
 Fashion-MNIST (Xiao, Rasul and Vollgraf) and WordNet (Princeton University) come from the Debian
 packages `dataset-fashion-mnist` and `wordnet-base`.
@@ -129,6 +129,22 @@ def text():
     return Workload(embeddings[10_000:], classes[10_000:], embeddings[:10_000], classes[:10_000])
 
 
+def resnet():
+    """Fashion-MNIST through a pretrained ResNet-18. Needs PyTorch and timm."""
+    import timm
+    import torch
+    from sklearn.linear_model import RidgeClassifier
+
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    images = np.concatenate([fashion("t10k")[0][:2000], *shifted_fashion(100_000)])
+    with torch.no_grad():
+        batches = torch.from_numpy(images * 4 - 2).permute(0, 3, 1, 2).split(250)
+        grown = (torch.nn.functional.interpolate(batch, 56, mode="bilinear") for batch in batches)
+        features = torch.cat([model(batch.expand(-1, 3, -1, -1)) for batch in grown]).numpy()
+    classes = RidgeClassifier().fit(features[2000:62_000], fashion("train")[1]).predict(features)
+    return Workload(features[2000:], classes[2000:], features[:2000], classes[:2000])
+
+
 def noise():
     random = np.random.default_rng(0)
     points = random.standard_normal((210_000, 128), np.float32)
@@ -136,7 +152,7 @@ def noise():
     return Workload(points[10_000:], classes[10_000:], points[:10_000], classes[:10_000])
 
 
-MAKERS = {"latent": latent, "pixels": pixels, "text": text, "noise": noise}
+MAKERS = {"latent": latent, "pixels": pixels, "text": text, "noise": noise, "resnet": resnet}
 
 
 def load(name):

@@ -12,6 +12,7 @@ MAX_SKETCH_WIDTH = 512
 
 FLOAT64_MARGIN = 2.0**-30  # Relative; covers a sum of limits.MAX_WIDTH terms.
 FLOAT32_MARGIN = 2.0**-13  # Relative; covers a sum of MAX_SKETCH_WIDTH terms.
+FLOAT32_ROUNDING = 2.0**-24
 FLOAT64_UNDERFLOW = 2.0**-500
 FLOAT32_UNDERFLOW = 2.0**-40
 UNIT_VECTOR_ERROR = 2.0**-48
@@ -72,3 +73,24 @@ def score_limit(
     """Step 5: the highest score of a case within `radius`. It grows with the case's terms."""
     allowed = (radius + case_error) ** 2 + 2 * probe_error * case_length
     return allowed * (1 + FLOAT32_MARGIN) - probe_square * (1 - FLOAT32_MARGIN)
+
+
+@inlined
+def total_limit(metric: Metric, limit: float, width: int) -> float:
+    """Step 7: the highest float32 sum of squares, sum of gaps or peak gap within `limit`."""
+    radius = widened(metric, limit) + (4 * FLOAT32_ROUNDING if metric.power == COSINE else 0.0)
+    total = radius * radius if metric.power in (EUCLIDEAN, COSINE) else radius
+    total = total * (1 + 2 * (width + 4) * FLOAT32_ROUNDING) + 2.0**-120
+    return total if total < 2.0**120 else math.inf
+
+
+def nearer_interval(queries: np.ndarray, nuns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Step 8: open intervals that hold every value nearer the query than the NUN's is."""
+    exact = queries.astype(np.float64)
+    steps = exact - nuns
+    with np.errstate(over="ignore"):
+        mirrors = (exact + steps).astype(nuns.dtype)
+        margins = (np.abs(exact) + np.abs(steps)) * 4 * FLOAT32_ROUNDING + 2.0**-140
+        beyond = (exact + steps + np.copysign(margins, steps)).astype(nuns.dtype)
+    mirrors = np.where(np.abs(mirrors - exact) < np.abs(steps), beyond, mirrors)
+    return np.minimum(nuns, mirrors), np.maximum(nuns, mirrors)

@@ -60,6 +60,38 @@ def test_other_norms_measure_few_cases_exactly(store, distance):
     assert data.check(index, distance, k=3).work.exact < 0.05 * 20_000 * 4
 
 
+@pytest.mark.parametrize("distance", ["euclidean", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_queries_that_sketches_cannot_screen_are_scanned_directly(store, distance, dtype):
+    data = embeddings(20_000, 300, queries=21)
+    random = np.random.default_rng(0)
+    cases = np.round(data.cases * 8 + random.standard_normal(data.cases.shape), 1).astype(
+        np.float32
+    )
+    cases[10_000:] = cases[:10_000]
+    queries = (random.standard_normal(data.queries.shape) * 1000).astype(dtype)
+    index = kd.build_index(cases, store, targets=data.classes, distance=distance)
+    work = data._replace(cases=cases, queries=queries).check(index, distance, k=3).work
+    assert work.estimated < 0.1 * 20_000 * 21
+
+
+@pytest.mark.parametrize("distance", ["manhattan", "chebyshev"])
+def test_ties_survive_the_direct_scan(store, distance):
+    data = embeddings(3000, 200)
+    data.cases[:] = data.cases[np.arange(3000) % 30]
+    index = kd.build_index(data.cases, store, targets=data.classes, distance=distance)
+    data.check(index, distance, k=7, method="sim-miss")
+
+
+def test_ties_survive_in_attr_sims_count(store):
+    """The case lies opposite the NUN, so rounding decides in which features it is nearer."""
+    nun, query = np.random.default_rng(0).standard_normal((2, 1, 50), np.float32)
+    query *= np.float32(1e-3)
+    cases = np.concatenate([nun, 2 * query - nun])
+    data = Data(cases, np.array([0, 1]), query, np.array([1]))
+    assert data.check(kd.build_index(cases, store, targets=[0, 1]), method="attr-sim").found.all()
+
+
 def test_ties_at_the_limit_survive_rounding(tmp_path):
     """Many cases lie exactly at the k-th distance, so a bound that is a hair too tight shows."""
     random = np.random.default_rng(0)
@@ -77,7 +109,7 @@ def test_ties_at_the_limit_survive_rounding(tmp_path):
 
 def run_fresh(setup, *tests, **environment):
     """Run tests of this file in a process that compiles the kernels afresh."""
-    selection = ["-k", " or ".join(tests), "-x", "-p", "no:cacheprovider", __file__]
+    selection = ["-k", " or ".join(tests), "--tb=short", "-p", "no:cacheprovider", __file__]
     with tempfile.TemporaryDirectory() as cache:
         return subprocess.run(
             [sys.executable, "-c", f"{setup}\nimport pytest; exit(pytest.main({selection}))"],
@@ -89,15 +121,15 @@ def run_fresh(setup, *tests, **environment):
         )
 
 
-def test_without_the_rounding_margins_an_answer_is_wrong():
+def test_without_the_rounding_margins_answers_are_wrong():
     no_margins = (
-        "from kleor_dist.kernels import bounds\n"
-        "bounds.FLOAT64_MARGIN = bounds.FLOAT32_MARGIN = bounds.UNIT_VECTOR_ERROR = 0.0\n"
-        "bounds.sketch_error = lambda axes: 0.0"
+        "from kleor_dist.kernels import bounds as b\n"
+        "b.FLOAT64_MARGIN = b.FLOAT32_MARGIN = b.FLOAT32_ROUNDING = b.UNIT_VECTOR_ERROR = 0.0\n"
+        "b.sketch_error = lambda axes: 0.0"
     )
-    run = run_fresh(no_margins, "test_ties_at_the_limit")
-    assert run.returncode == 1
-    assert "Arrays are not equal" in run.stdout
+    run = run_fresh(no_margins, "test_ties_at_the_limit", "(test_ties_survive and not chebyshev)")
+    assert "3 failed" in run.stdout, run.stdout
+    assert run.stdout.count("Arrays are not equal") >= 3
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
@@ -112,8 +144,9 @@ def test_other_processors_give_the_same_answers(instructions, processor, feature
     run = run_fresh(
         setup,
         "test_ties_at_the_limit",
+        "test_ties_survive",
         "(most_cases_are_pruned and euclidean)",
         NUMBA_CPU_NAME=processor,
         NUMBA_CPU_FEATURES=features,
     )
-    assert "2 passed" in run.stdout, run.stdout + run.stderr
+    assert "5 passed" in run.stdout, run.stdout + run.stderr

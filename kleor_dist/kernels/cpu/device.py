@@ -9,7 +9,9 @@ import numpy as np
 from kleor_dist.arrays import read_only
 from kleor_dist.kernels import bounds
 from kleor_dist.kernels.compiling import kernel
-from kleor_dist.kernels.cpu.scan import count_cells, new_workspace, scan_cells
+from kleor_dist.kernels.cpu.direct import scan_directly
+from kleor_dist.kernels.cpu.scan import MOST_DEBT, new_workspace, scan_cells
+from kleor_dist.kernels.metrics import CHEBYSHEV, MANHATTAN
 from kleor_dist.kernels.seam import ANCHOR, Boxing, Device, Holding, Loaded, Sweep, Visits
 
 
@@ -40,10 +42,11 @@ class Cpu:
         _fill_floors(boxing, floors)
 
     def scan(self, sweep: Sweep, visits: Visits) -> None:
-        if sweep.counting:
-            count_cells(sweep, visits)
-        else:
-            scan_cells(sweep, visits, new_workspace(sweep.cells))
+        if not (sweep.counting or sweep.metric.power in (MANHATTAN, CHEBYSHEV)):
+            scan_cells(sweep, visits, space := new_workspace(sweep))
+            if space.debts.max() <= MOST_DEBT or np.isinf(visits.floors[visits.pairs]).all():
+                return
+        scan_directly(sweep, visits)
 
 
 CPU: Device = Cpu()

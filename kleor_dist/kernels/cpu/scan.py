@@ -7,7 +7,9 @@ import numpy as np
 from kleor_dist.arrays import aligned_empty
 from kleor_dist.kernels import bounds, offers
 from kleor_dist.kernels.compiling import inlined, kernel
-from kleor_dist.kernels.cpu.simd import INSTRUCTIONS, lowest_bit, quantise, tile_screen
+from kleor_dist.kernels.cpu.simd import INSTRUCTIONS, quantise, tile_screen
+from kleor_dist.kernels.cpu.vectors import lowest_bit
+from kleor_dist.kernels.metrics import COSINE, EUCLIDEAN
 from kleor_dist.kernels.partition import CELL_TILES, TILE_ROWS, Cells
 from kleor_dist.kernels.seam import ANCHOR, ESTIMATED, EXACT, QUERY, SCREENED, Sweep, Visits
 
@@ -15,6 +17,8 @@ GROUP = 4  # Probes that share each load of a tile.
 SPARE = GROUP  # The slot for a probe's other side.
 _PROBE_LEVELS = INSTRUCTIONS.probe_levels
 _BEST_FIRST = 8
+_DIRECT_COST = 0.08  # Of scanning one case directly, in estimates.
+MOST_DEBT = 150
 _screen_group, _screen_one = tile_screen(GROUP), tile_screen(1)
 
 
@@ -33,14 +37,15 @@ class Workspace(NamedTuple):
     masks: np.ndarray  # (tiles, slots)
     survivors: np.ndarray  # counted from the cell's first tile
     survivor_scores: np.ndarray
+    debts: np.ndarray  # (n,) what screening has cost each probe beyond a direct scan, in estimates
 
 
-def new_workspace(cells: Cells) -> Workspace:
+def new_workspace(sweep: Sweep) -> Workspace:
     slots, tiles = GROUP + 1, CELL_TILES
     return Workspace(
         probes=np.zeros(slots, np.int64),
         sides=np.zeros(slots, np.int64),
-        integers=np.zeros((slots, cells.centres.shape[1]), np.int8),
+        integers=np.zeros((slots, sweep.cells.centres.shape[1]), np.int8),
         sums=np.zeros(slots, np.int32),
         steps=np.zeros(slots, np.float32),
         squares=np.zeros(slots),
@@ -50,39 +55,41 @@ def new_workspace(cells: Cells) -> Workspace:
         masks=np.zeros((tiles, slots), np.uint64),
         survivors=np.zeros(tiles * TILE_ROWS, np.int64),
         survivor_scores=np.zeros(tiles * TILE_ROWS, np.float32),
+        debts=np.zeros(len(sweep.excluded)),
     )
 
 
 @kernel
 def scan_cells(sweep: Sweep, visits: Visits, space: Workspace) -> None:
-    reaches = sweep.probes.reaches
-    sides, count = reaches.shape
+    """Visits that are made get an infinite floor. Those of a probe deep in debt are left."""
+    reaches, count = sweep.probes.reaches, len(sweep.excluded)
+    most_debt = MOST_DEBT if sweep.metric.power in (EUCLIDEAN, COSINE) else np.inf
     for cell in range(len(sweep.cells.classes)):
         visit, stop = visits.starts[cell], visits.starts[cell + 1]
+        credit = _DIRECT_COST * (sweep.cells.starts[cell + 1] - sweep.cells.starts[cell])
         while visit < stop:
             filled = 0
             while filled < GROUP and visit < stop:
                 pair = visits.pairs[visit]
                 probe = pair - cell * count
                 visit += 1
-                if visits.floors[pair] <= reaches[ANCHOR, probe] ** 2:
-                    # The smaller ball screens first.
-                    by_ball = sides > 1 and reaches[QUERY, probe] < reaches[ANCHOR, probe]
-                    filled += _load(sweep, cell, probe, QUERY if by_ball else ANCHOR, space, filled)
+                if space.debts[probe] > most_debt:
+                    continue
+                floor, visits.floors[pair] = visits.floors[pair], np.inf
+                if floor <= reaches[ANCHOR, probe] ** 2:
+                    space.debts[probe] -= credit
+                    filled += _load(sweep, cell, probe, screening_side(sweep, probe), space, filled)
             hit_slots = _screen(sweep, cell, space, filled)
             for slot in range(filled):
                 if hit_slots >> slot & 1:
                     _refine(sweep, cell, space, slot)
 
 
-@kernel
-def count_cells(sweep: Sweep, visits: Visits) -> None:
-    """No distance bounds Attr-Sim's count, so there is nothing to screen."""
-    starts = sweep.cells.starts
-    for cell in range(len(starts) - 1):
-        for pair in visits.pairs[visits.starts[cell] : visits.starts[cell + 1]]:
-            for position in range(starts[cell], starts[cell + 1]):
-                _measure(sweep, pair - cell * len(sweep.excluded), position)
+@inlined
+def screening_side(sweep: Sweep, probe: int) -> int:
+    """The smaller ball screens better."""
+    limits = sweep.probes.limits
+    return QUERY if len(limits) > 1 and limits[QUERY, probe] < limits[ANCHOR, probe] else ANCHOR
 
 
 @inlined
@@ -179,7 +186,9 @@ def _refine(sweep: Sweep, cell: int, space: Workspace, slot: int) -> None:
         if _passes(sweep, space, anchor_slot, base, survivor) and _passes(
             sweep, space, ball_slot, base, survivor
         ):
-            _measure(sweep, space.probes[slot], base + survivor)
+            space.debts[space.probes[slot]] += not measure(
+                sweep, space.probes[slot], base + survivor
+            )
 
 
 @inlined
@@ -221,8 +230,11 @@ def _passes(sweep: Sweep, space: Workspace, slot: int, base: int, survivor: int)
 
 
 @inlined
-def _measure(sweep: Sweep, probe: int, position: int) -> None:
+def measure(sweep: Sweep, probe: int, position: int) -> bool:
+    """False if an estimate was enough to rule the case out."""
     sweep.work[ESTIMATED] += 1
-    if offers.may_improve(sweep, probe, position):
-        sweep.work[EXACT] += 1
-        offers.admit(sweep, probe, offers.appraise(sweep, probe, position), position)
+    if not offers.may_improve(sweep, probe, position):
+        return False
+    sweep.work[EXACT] += 1
+    offers.admit(sweep, probe, offers.appraise(sweep, probe, position), position)
+    return True

@@ -1,4 +1,4 @@
-"""The two inner loops, as Numba intrinsics: LLVM would not find int8 dot products by itself.
+"""The inner loops of the int8 screen, as intrinsics: LLVM would not find them by itself.
 
 Arrays must be C-contiguous, and sketch widths multiples of 16.
 """
@@ -12,64 +12,22 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kleor_dist.kernels.bounds import FLOAT32_UNDERFLOW
+from kleor_dist.kernels.cpu.vectors import F32, I8, I16, I32, I64, Vectors, unpack
 from kleor_dist.kernels.partition import TILE_ROWS
-
-I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-F32 = ir.FloatType()
-
-
-class _Vectors:
-    """Emits operations on vectors of `lanes` elements."""
-
-    def __init__(self, builder: ir.IRBuilder, lanes: int) -> None:
-        self.builder, self.lanes = builder, lanes
-
-    def of(self, element: ir.Type, per_lane: int = 1) -> ir.VectorType:
-        return ir.VectorType(element, self.lanes * per_lane)
-
-    def at(self, pointer: ir.Value, index: ir.Value | int, kind: ir.Type) -> ir.Value:
-        element = self.builder.gep(pointer, [I64(index) if isinstance(index, int) else index])
-        return self.builder.bitcast(element, kind.as_pointer())
-
-    def load(self, pointer: ir.Value, index: ir.Value | int, kind: ir.Type) -> ir.Value:
-        return self.builder.load(self.at(pointer, index, kind), align=1)
-
-    def store(self, value: ir.Value, pointer: ir.Value, index: ir.Value | int) -> None:
-        self.builder.store(value, self.at(pointer, index, value.type), align=1)
-
-    def splat(self, scalar: ir.Value) -> ir.Value:
-        first = self.builder.insert_element(self.of(scalar.type)(ir.Undefined), scalar, I32(0))
-        return self.builder.shuffle_vector(first, first, self.of(I32)(None))
-
-    def call(self, name: str, result: ir.Type, *arguments: ir.Value, flags: Any = ()) -> ir.Value:
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}")
-        return self.builder.call(function, arguments, fastmath=flags)
-
-    def each(self, name: str, *arguments: ir.Value) -> ir.Value:
-        return self.call(f"{name}.v{self.lanes}f32", self.of(F32), *arguments, flags=("nnan",))
-
-    def total(self, vector: ir.Value) -> ir.Value:
-        name = f"vector.reduce.fadd.v{self.lanes}f32"
-        return self.call(name, F32, F32(0), vector, flags=("reassoc", "nsz"))
-
-    def update(self, variable: ir.Value, change: Callable[[ir.Value], ir.Value]) -> None:
-        self.builder.store(change(self.builder.load(variable)), variable)
-
 
 # Each adds, to each int32 lane of `sums`, the dot product of four uint8 with four int8.
 
 
-def _dot_vnni(v: _Vectors, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
+def _dot_vnni(v: Vectors, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
     return v.call("x86.avx512.vpdpbusd.512", sums.type, sums, unsigned, signed)
 
 
-def _dot_avx2(v: _Vectors, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
+def _dot_avx2(v: Vectors, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
     pairs = v.call("x86.avx2.pmadd.ub.sw", v.of(I16, 2), unsigned, signed)
     return v.builder.add(sums, v.call("x86.avx2.pmadd.wd", sums.type, pairs, pairs.type(1)))
 
 
-def _dot_portable(v: _Vectors, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
+def _dot_portable(v: Vectors, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
     b = v.builder
     products = b.mul(b.zext(unsigned, v.of(I16, 4)), b.sext(signed, v.of(I16, 4)))
     for first in range(4):
@@ -80,7 +38,7 @@ def _dot_portable(v: _Vectors, sums: ir.Value, unsigned: ir.Value, signed: ir.Va
 
 class Instructions(NamedTuple):
     name: str
-    dot: Callable[[_Vectors, ir.Value, ir.Value, ir.Value], ir.Value]
+    dot: Callable[[Vectors, ir.Value, ir.Value, ir.Value], ir.Value]
     lanes: int
     vectors: int  # of cases at once; with four probes, their sums must fit the registers
     probe_levels: int  # AVX2 saturates a pair of products at 32,767, so probes stop at 63
@@ -100,15 +58,6 @@ def _best_instructions() -> Instructions:
 INSTRUCTIONS = _best_instructions()
 
 
-def _unpack(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> list[Any]:
-    return [
-        context.make_array(kind)(context, builder, value)
-        if isinstance(kind, types.Array)
-        else value
-        for kind, value in zip(signature.args, arguments, strict=True)
-    ]
-
-
 @intrinsic
 def quantise(typing: Any, point: Any, centre: Any, levels: Any, integers: Any) -> Any:
     """Write `point - centre` as a step times `integers` of at most `levels`.
@@ -117,8 +66,8 @@ def quantise(typing: Any, point: Any, centre: Any, levels: Any, integers: Any) -
     """
 
     def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        point, centre, levels, integers = _unpack(context, b, signature, arguments)
-        v = _Vectors(b, 16)
+        point, centre, levels, integers = unpack(context, b, signature, arguments)
+        v = Vectors(b, 16)
         floats, loop = v.of(F32), (b, I64(0), point.nitems, I64(16))
         peak, square, error = (cgutils.alloca_once_value(b, floats(None)) for _ in range(3))
         total = cgutils.alloca_once_value(b, v.of(I32)(None))
@@ -151,7 +100,7 @@ def quantise(typing: Any, point: Any, centre: Any, levels: Any, integers: Any) -
 
 
 def _tile_products(
-    v: _Vectors, tile: Any, first_case: int, integers: Any, sums: Any, probes: int
+    v: Vectors, tile: Any, first_case: int, integers: Any, sums: Any, probes: int
 ) -> list[list[ir.Value]]:
     """The dot products of each probe with `INSTRUCTIONS.vectors` vectors of a tile's cases."""
     b, vectors = v.builder, range(INSTRUCTIONS.vectors)
@@ -188,10 +137,10 @@ def tile_screen(probes: int) -> Any:
         """Fill `scores` (probes, TILE_ROWS); return, per probe, a bit per case within its limit."""
 
         def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-            tile, case_steps, case_squares, integers, sums, steps, limits, scores = _unpack(
+            tile, case_steps, case_squares, integers, sums, steps, limits, scores = unpack(
                 context, b, signature, arguments
             )
-            v = _Vectors(b, INSTRUCTIONS.lanes)
+            v = Vectors(b, INSTRUCTIONS.lanes)
             floats, masks = v.of(F32), [I64(0)] * probes
             for first in range(0, TILE_ROWS, v.lanes * INSTRUCTIONS.vectors):
                 for probe, row in enumerate(_tile_products(v, tile, first, integers, sums, probes)):
@@ -214,11 +163,3 @@ def tile_screen(probes: int) -> Any:
         return types.UniTuple(types.uint64, probes)(*arrays), generate
 
     return screen
-
-
-@intrinsic
-def lowest_bit(typing: Any, mask: Any) -> Any:
-    def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        return b.cttz(arguments[0], cgutils.true_bit)
-
-    return types.int64(types.uint64), generate
