@@ -22,11 +22,12 @@ def seconds(action):
     return time.perf_counter() - start
 
 
-def take_turns(*actions, turns=5, warm=True):
+def take_turns(*actions, turns=5, warm=True, before=lambda: None):
     """The median seconds of each action."""
     times = [[] for _ in actions]
     for _ in range(turns + warm):
         for action, taken in zip(actions, times, strict=True):
+            before()
             time.sleep(_SETTLE_SECONDS)
             taken.append(seconds(action))
     return [statistics.median(taken[warm:]) for taken in times]
