@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from kleor_dist import host
@@ -19,25 +19,33 @@ def connect(
     scheduler: str | None = None, workers: int | None = None, device: str = "auto"
 ) -> Iterator[Any]:
     """A client of that scheduler or of that many local workers; with neither, None."""
-    if scheduler is None and workers is None:
-        yield None
-        return
     if scheduler is not None and workers is not None:
         raise InvalidInput("Give a scheduler or a number of workers, not both.")
+    with ExitStack() as stack:
+        target: Any = scheduler
+        if workers is not None:
+            require_count("workers", workers, _MAX_LOCAL_WORKERS)
+            start = _cuda_cluster if device == "cuda" else _cpu_cluster
+            target = stack.enter_context(start(workers))
+        yield None if target is None else stack.enter_context(_client_of(target))
+
+
+def _client_of(scheduler: Any) -> Any:
     from distributed import Client
 
-    if workers is not None:
-        require_count("workers", workers, _MAX_LOCAL_WORKERS)
-        start = _cuda_cluster if device == "cuda" else _cpu_cluster
-        with start(workers) as cluster, Client(cluster, set_as_default=False) as client:
-            yield client
-        return
+    class TidyClient(Client):
+        def start(self, **options: Any) -> None:
+            try:
+                super().start(**options)  # type: ignore[no-untyped-call]
+            except BaseException:
+                # Left to the garbage collector, this can deadlock the next client.
+                self.close()  # type: ignore[no-untyped-call]
+                raise
+
     try:
-        client = Client(scheduler, set_as_default=False)
+        return TidyClient(scheduler, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise ClusterError(f"Cannot reach a scheduler at {scheduler}: {error}") from error
-    with client:
-        yield client
 
 
 def closed_cluster_options(address: str = "127.0.0.1") -> dict[str, Any]:

@@ -99,7 +99,7 @@ def _terminable() -> Iterator[None]:
 
     def terminate(*_: object) -> None:
         signal.signal(signal.SIGTERM, lambda *_: None)  # A second would cut the cleaning short.
-        raise Terminated("Stopped by SIGTERM; run the job again to resume.")
+        raise Terminated("Stopped by SIGTERM; the next run resumes.")
 
     earlier = signal.signal(signal.SIGTERM, terminate)
     try:

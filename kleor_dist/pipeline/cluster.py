@@ -1,5 +1,6 @@
 """Running tasks on the workers of a `distributed.Client`."""
 
+import math
 import pickle
 import threading
 import time
@@ -37,9 +38,10 @@ class OnCluster:
         if not isinstance(client, Client):
             raise InvalidInput(f"client must be a distributed.Client, not {type(client).__name__}.")
         self._client = client
-        self._checked: set[tuple[str, str]] = set()
+        self._checked: set[tuple[str, str | None]] = set()
         self._store_url: str | None = None
         self._latest: list[Worker] = []
+        self._asked = -math.inf
 
     def workers(self) -> list[Worker]:
         """Those that take tasks. Waits a bounded time for the first."""
@@ -51,33 +53,24 @@ class OnCluster:
                 reason = reason or "all have left or are paused for want of memory, or none came"
                 raise ClusterError(f"No worker after {waited:.0f} s: {reason}.")
             time.sleep(_POLL_SECONDS)
-        self._latest = found
+        self._latest, self._asked = found, time.monotonic()
         return found
 
     def check(self, storage: Storage) -> None:
-        self._store_url = url = storage.url
-        workers = self._latest or self.workers()
-        new = [worker.address for worker in workers if (worker.address, url) not in self._checked]
-        if not new:
-            return
-        answers = self._client.run(_unfitness, __version__, url, workers=new, on_error="return")
-        for address, answer in answers.items():
-            if isinstance(answer, ImportError | AttributeError):
-                raise ClusterError(f"Worker {address} lacks kleor_dist {__version__}: {answer}.")
-            # A worker that has just left gives an OSError, and its tasks go to the others.
-            if answer and not isinstance(answer, OSError):
-                raise ClusterError(f"Worker {address} {answer}.")
-        self._checked.update((address, url) for address in new)
+        self._store_url = storage.url
+        self._check_newcomers()
 
     def run(
         self, tasks: Sequence[Callable[[], Result]], addresses: Sequence[str] = ()
     ) -> Iterator[tuple[int, Result]]:
+        if not tasks:
+            return iter(())
         futures = (
             self._submit(task, addresses[number] if addresses else None)
             for number, task in enumerate(tasks)
         )
         # A window, so that the scheduler never holds all of an array's shards at once.
-        return self._finish(futures, lambda: self._window(len(tasks)))
+        return self._finish(futures, self._window)
 
     def compute(self, delayed: Sequence[Any]) -> list[Any]:
         results = dict(self._finish(iter(self._client.compute(list(delayed))), delayed.__len__))
@@ -93,9 +86,25 @@ class OnCluster:
             if worker["status"] in ("init", "running")
         ]
 
+    def _check_newcomers(self) -> None:
+        workers, url = self._latest or self.workers(), self._store_url
+        new = [worker.address for worker in workers if (worker.address, url) not in self._checked]
+        if not new:
+            return
+        answers = self._client.run(_unfitness, __version__, url, workers=new, on_error="return")
+        for address, answer in answers.items():
+            if isinstance(answer, OSError):  # It has just left, and its tasks go to the others.
+                continue
+            if isinstance(answer, Exception):
+                raise ClusterError(f"Worker {address} lacks kleor_dist {__version__}: {answer}.")
+            if answer:
+                raise ClusterError(f"Worker {address} {answer}.")
+        self._checked.update((address, url) for address in new)
+
     def _finish(
         self, futures: Iterator[Future[Any]], window: Callable[[], int]
     ) -> Iterator[tuple[int, Any]]:
+        self._check_newcomers()
         waiting = enumerate(futures)
         numbers: dict[Future[Any], int] = {}
         finishing = as_completed(with_results=True, loop=self._client.loop)
@@ -106,8 +115,9 @@ class OnCluster:
                     finishing.add(future)
                 if not numbers:
                     return
-                while not _has_result(finishing):
+                if not _has_result(finishing):
                     self.workers()  # Dask itself would wait for ever on a cluster without any.
+                    continue
                 future, result = next(finishing)
                 if isinstance(result, BaseException):  # How `as_completed` reports cancellation.
                     raise ClusterError(f"The cluster dropped a task: {result}")
@@ -120,11 +130,10 @@ class OnCluster:
             if numbers and self._client.status == "running":
                 self._client.cancel(list(numbers))
 
-    def _window(self, task_count: int) -> int:
-        threads = sum(worker.threads for worker in self._latest)
-        if task_count > _TASKS_PER_THREAD * threads:  # Long enough for workers to come and go.
-            threads = sum(worker.threads for worker in self.workers())
-        return _TASKS_PER_THREAD * threads
+    def _window(self) -> int:
+        stale = time.monotonic() - self._asked > _QUIET_SECONDS
+        workers = self.workers() if stale else self._latest
+        return _TASKS_PER_THREAD * sum(worker.threads for worker in workers)
 
     def _submit(self, task: Callable[[], Any], address: str | None) -> Future[Any]:
         # As bytes, a task is opaque to the scheduler, which then needs none of its imports.

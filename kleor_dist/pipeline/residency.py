@@ -3,6 +3,8 @@
 import threading
 from collections import OrderedDict
 
+import psutil
+
 from kleor_dist import host
 from kleor_dist.storage import Storage
 from kleor_dist.storage.disk import Disk
@@ -11,6 +13,8 @@ from kleor_dist.store.partitions import OpenPartition
 
 # Mapped pages count as resident, and Dask pauses a worker at 80% of its limit.
 RESIDENT_SHARE = 0.35
+_WORKER_CEILING = 0.65  # With all else that it holds, such as a model.
+_RECLAIMABLE_SHARE = 0.75  # Outside Dask, the kernel takes mapped pages back as it needs them.
 _MAX_OPEN = 256  # Each holds two file descriptors.
 
 Key = tuple[str, str]
@@ -46,14 +50,17 @@ def resident(storage: Storage, stored: StoredPartition) -> OpenPartition:
         entry = _entries.pop(key, None)
         if entry is None or entry.stamps != stamps:
             entry = _Entry(storage, stored, stamps)
-            _make_room(stored.size)
+            _make_room(stored.size, mapped=stamps is not None)
         _entries[key] = entry
     return entry.open()
 
 
-def _make_room(size: int) -> None:
-    room = RESIDENT_SHARE * host.memory_bytes() - size
+def _make_room(size: int, mapped: bool) -> None:
+    limit, on_worker = host.memory_bytes(), host.dask_worker() is not None
+    share = _RECLAIMABLE_SHARE if mapped and not on_worker else RESIDENT_SHARE
     while _entries and (
-        len(_entries) >= _MAX_OPEN or sum(e.stored.size for e in _entries.values()) > room
+        len(_entries) >= _MAX_OPEN
+        or size + sum(entry.stored.size for entry in _entries.values()) > share * limit
+        or (on_worker and size + psutil.Process().memory_info().rss > _WORKER_CEILING * limit)
     ):
         _entries.popitem(last=False)

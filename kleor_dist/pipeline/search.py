@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
+import msgspec
 import numpy as np
 
 from kleor_dist import host
@@ -18,7 +19,7 @@ from kleor_dist.kernels.seam import Holding
 from kleor_dist.kernels.search import search
 from kleor_dist.limits import require_choice
 from kleor_dist.pipeline.residency import RESIDENT_SHARE, is_resident, resident
-from kleor_dist.pipeline.runners import Result, Runner, Worker, run_all
+from kleor_dist.pipeline.runners import InProcess, Result, Runner, Worker, run_all
 from kleor_dist.progress import progress
 from kleor_dist.storage import Storage
 from kleor_dist.store.catalog import Catalog
@@ -74,7 +75,10 @@ class Share:
             s.key: row for s, row in zip(contents.shards, catalog.first_rows, strict=False)
         }
         holdings = [
-            Held(partition, np.array([first_rows.get(key, -1) for key in partition.shard_keys]))
+            Held(
+                msgspec.structs.replace(partition, shard_keys=()),  # Or every task carries them.
+                np.array([first_rows.get(key, -1) for key in partition.shard_keys]),
+            )
             for partition in sorted(contents.partitions, key=lambda partition: -partition.rows)
         ]
         return cls(
@@ -117,7 +121,9 @@ class Searcher:
     """Puts requests to one version, and remembers which worker holds which partition."""
 
     def __init__(self, runner: Runner, whole: Share) -> None:
-        self._runner, self._whole = runner, whole
+        # A GPU takes one large batch faster than several small ones.
+        one_card = whole.device == "cuda" and isinstance(runner, InProcess)
+        self._runner, self._whole = InProcess(1) if one_card else runner, whole
         self._holders: dict[str, str] = {}
 
     def run(self, method: Callable[[Nearest, Asked], Result], request: Asked) -> list[Result]:

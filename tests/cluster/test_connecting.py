@@ -1,15 +1,16 @@
 import os
 import sys
+import threading
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import dask.config
-import distributed
 import pytest
 
 import kleor_dist as kd
 from kleor_dist import host
 from kleor_dist.errors import ClusterError, MissingDependency
+from kleor_dist.jobs import clusters
 from kleor_dist.jobs.clusters import connect
 from tests.cluster.tools import assert_keeps_strangers_out, listening_hosts
 
@@ -23,10 +24,11 @@ def test_a_local_cluster_is_closed_to_other_users(client):
 
 def test_a_scheduler_that_refuses_is_named(kleor, client, data, store):
     kd.build_index(data.cases, store, targets=data.classes)
-    address = client.scheduler.address
+    address, threads = client.scheduler.address, set(threading.enumerate())
     with dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}):
         message = kleor("verify", store, "--scheduler", address, status=1)
     assert f"Cannot reach a scheduler at {address}" in message
+    assert "IO loop" not in [thread.name for thread in set(threading.enumerate()) - threads]
 
 
 def test_gpu_workers_need_dask_cuda(monkeypatch):
@@ -43,7 +45,7 @@ def dask_cuda(monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "dask_cuda", module)
     monkeypatch.setitem(sys.modules, "dask_cuda.utils", module)
-    monkeypatch.setattr(distributed, "Client", lambda cluster, **_: nullcontext(cluster))
+    monkeypatch.setattr(clusters, "_client_of", nullcontext)
     return module
 
 

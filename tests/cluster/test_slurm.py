@@ -4,6 +4,8 @@ import json
 import os
 import re
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -119,8 +121,19 @@ def test_no_worker_job_outlives_a_killed_driver(data, tmp_path):
     summary = submission.follow(driver, len)
     assert summary["exit_code"] == 1
     assert "want of memory" in summary["error"]
-    assert not queued()
+    eventually(lambda: not queued())
     assert not submission.log.with_name("keys").exists()
+
+
+def test_a_worker_quits_when_nothing_is_left_to_cancel_it(data, tmp_path):
+    file = write_job(tmp_path, data, GATED + SLURM + WORKERS)
+    with subprocess.Popen([sys.executable, "-m", "kleor_dist", "run", file], cwd=tmp_path) as run:
+        try:
+            eventually((tmp_path / "held").exists)
+            assert queued("worker")
+        finally:
+            run.kill()
+    eventually(lambda: not queued())
 
 
 @pytest.mark.parametrize(
@@ -146,7 +159,7 @@ def test_waiting_ends_as_the_job_does(finish, kleor, data, tmp_path):
 
     file.write_text(BOTH_STEPS + SLURM + 'setup = ["no-such-command"]')
     summary, log = finish("submit", "--wait", file, status=1)
-    assert "without a summary, FAILED" in summary["error"]
+    assert "no summary, FAILED" in summary["error"]
     assert "no-such-command: command not found" in log
 
     file.write_text(BOTH_STEPS + SLURM + 'driver.queue = "absent"')

@@ -67,3 +67,13 @@ def assert_keeps_strangers_out(address):
     for where, options in attempts:
         with pytest.raises(OSError):  # noqa: PT011
             asyncio.run(greet(where, **options))
+
+
+def pauses(client):
+    """How often the scheduler has heard that a worker paused."""
+    events = [event for topic in client.get_events().values() for _, event in topic]
+    changes = [
+        e for e in events if isinstance(e, dict) and e.get("action") == "worker-status-change"
+    ]
+    assert changes, "Dask no longer logs changes of status this way"
+    return sum(change["status"] == "paused" for change in changes)

@@ -46,23 +46,30 @@ class Submission:
         return self._driver.submit()
 
     def follow(self, job_id: str, show: Callable[[str], object]) -> Summary:
-        """Show the log as it grows, until the job has left the queue. A requeued one has not."""
+        """Show the log as it grows, until the job is over."""
         shown, pauses = 0, poll_pauses()
         while True:
             state = job_state(self._batch.system, job_id)
+            summary = self._summary(_FILE_SYSTEM_LAG_SECONDS if state.ended else 0)
             with suppress(FileNotFoundError), self.log.open(errors="replace") as file:
                 file.seek(shown)
                 show(file.read())
                 shown = file.tell()
+            # An interrupted job may have been requeued.
+            if summary and (state.ended or summary["status"] != "interrupted"):
+                return summary
             if state.ended:
-                return self._summary(f"Job {job_id} ended without a summary, {state.description}")
+                error = f"Job {job_id} left no summary, {state.description}; see {self.log}."
+                return outcome(self._folder.job_file, FAILED, error)
             time.sleep(next(pauses))
 
-    def _summary(self, absence: str) -> Summary:
-        deadline = time.monotonic() + _FILE_SYSTEM_LAG_SECONDS
-        # A listing, as NFS remembers for a minute that a name was absent.
-        while self._folder.summary not in self._folder.path.iterdir():
-            if time.monotonic() > deadline:
-                return outcome(self._folder.job_file, FAILED, f"{absence}; see {self.log}.")
+    def _summary(self, patience_seconds: int) -> Summary | None:
+        deadline = time.monotonic() + patience_seconds
+        while True:
+            # A listing first, as NFS remembers for a minute that a name was absent.
+            with suppress(FileNotFoundError):
+                if self._folder.summary in self._folder.path.iterdir():
+                    return Summary(json.loads(self._folder.summary.read_bytes()))
+            if time.monotonic() >= deadline:
+                return None
             time.sleep(1)
-        return Summary(json.loads(self._folder.summary.read_bytes()))
