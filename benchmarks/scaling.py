@@ -88,8 +88,8 @@ def check(index, result):
     assert_same(result, expected, slice(CHECKED))
 
 
-def projection(folder, rows=240_000):
-    """A whole build, through the model."""
+def projection(folder, rows=500_000):
+    """A whole build through the model, large enough for a partition on each worker."""
     (source := folder / "images").mkdir()
     images = np.concatenate(list(workloads.shifted_fashion(rows)))
     for number, block in enumerate(np.array_split(images, 48)):
