@@ -86,6 +86,9 @@ SHAPES = [
     Line("synthetic, 1,000 classes", MADE(200_000, classes=1000)),
     Line("synthetic, 8 features", MADE(200_000, 8)),
     Line("synthetic, 8 features, 32 queries", MADE(100_000, 8), 32),
+    Line("noise, 1,024 features", MADE(100_000, 1024, 2, noise=True)),
+    Line("noise, 4,096 features, 500 queries", MADE(50_000, 4096, 2, noise=True), 500),
+    Line("noise, 16 features", MADE(200_000, 16, 2, noise=True)),
     Line("synthetic, 4,096 features, 500 queries", MADE(100_000, 4096), 500),
 ]
 METHODS = [

@@ -10,9 +10,11 @@ from kleor_dist.kernels.sketches import WIDTH_STEP, embed
 _SAMPLE_ROWS = 8192
 _SAMPLE_VALUES = 2**22
 _TRIAL_QUERIES = 96
+_MAX_AXES = 512
 
 # Processor cycles, from profiles of the scan; only their ratios matter.
 _SCREEN_COST = 0.0005  # per case and sketch coordinate, given that cells prune half the cases
+_UNPRUNED_SCREEN_COST = 0.003  # the same for every case, and from a slower cache
 _SKETCH_COST = 0.1  # per feature and sketch coordinate
 _SURVIVOR_COST = 300
 _SURVIVOR_FEATURE_COST = 1.5
@@ -44,7 +46,7 @@ def fit_basis(metric: Metric, features: np.ndarray, norms: np.ndarray) -> Basis:
 def _principal_directions(points: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Columns by falling variance: a randomised SVD, as features can be 100,000 wide."""
     rows, width = points.shape
-    rank = min(width, bounds.MAX_SKETCH_WIDTH, max(WIDTH_STEP, rows // 4))
+    rank = min(width, _MAX_AXES, max(WIDTH_STEP, rows // 4))
     mixtures = points @ random.standard_normal((width, rank), np.float32)
     subspace = np.linalg.qr(points.T @ mixtures)[0]
     coordinates = points @ subspace
@@ -53,7 +55,10 @@ def _principal_directions(points: np.ndarray, random: np.random.Generator) -> np
 
 
 def _cheapest_axis_count(points: np.ndarray, directions: np.ndarray, rows: int) -> int:
-    """Search the sample with each sketch width, and weigh its screening against its survivors."""
+    """Search the sample with each sketch width, and weigh its screening against its survivors.
+
+    With no axes, nothing is lost to the sketch, but no cell can be ruled out.
+    """
     width, rank = directions.shape
     trials = min(_TRIAL_QUERIES, len(points) // 2)
     if rank <= WIDTH_STEP:
@@ -63,6 +68,7 @@ def _cheapest_axis_count(points: np.ndarray, directions: np.ndarray, rows: int) 
     fifth = np.partition(gaps - 2 * points[:trials] @ points[trials:].T, 4, axis=1)[:, 4:5]
 
     coordinates = points @ directions
+    survivor_cost = _SURVIVOR_COST + width * _SURVIVOR_FEATURE_COST
     costs, used = {}, 0
     for sketch_width in range(WIDTH_STEP, rank + WIDTH_STEP, WIDTH_STEP):
         count = rank if sketch_width >= width == rank else min(sketch_width - 1, rank)
@@ -71,7 +77,8 @@ def _cheapest_axis_count(points: np.ndarray, directions: np.ndarray, rows: int) 
         squares -= np.einsum("ij,ij->i", added, added)
         rest = np.sqrt(np.maximum(squares, 0))
         survivors = np.count_nonzero(gaps - 2 * rest[:trials, None] * rest[trials:] < fifth)
-        costs[count] = sketch_width * (rows * _SCREEN_COST + width * _SKETCH_COST) + (
-            survivors / trials * (_SURVIVOR_COST + width * _SURVIVOR_FEATURE_COST)
-        )
+        screening = sketch_width * (rows * _SCREEN_COST + width * _SKETCH_COST)
+        costs[count] = screening + survivors / trials * survivor_cost
+    if width <= bounds.MAX_SKETCH_WIDTH:
+        costs[0] = width * rows * _UNPRUNED_SCREEN_COST + 5 * survivor_cost
     return min(costs, key=costs.__getitem__)

@@ -8,10 +8,10 @@ from kleor_dist.kernels.compiling import inlined
 from kleor_dist.kernels.metrics import COSINE, EUCLIDEAN, Metric
 from kleor_dist.kernels.partition import BOX_WIDTH
 
-MAX_SKETCH_WIDTH = 512
+MAX_SKETCH_WIDTH = 8192
 
 FLOAT64_MARGIN = 2.0**-30  # Relative; covers a sum of limits.MAX_WIDTH terms.
-FLOAT32_MARGIN = 2.0**-13  # Relative; covers a sum of MAX_SKETCH_WIDTH terms.
+FLOAT32_MARGIN = 2.0**-13  # Relative; covers a sum of MAX_SKETCH_WIDTH terms in 16 lanes.
 FLOAT32_ROUNDING = 2.0**-24
 FLOAT64_UNDERFLOW = 2.0**-500
 FLOAT32_UNDERFLOW = 2.0**-40

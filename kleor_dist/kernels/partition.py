@@ -14,7 +14,7 @@ class Basis(NamedTuple):
     """Turns features into sketches: coordinates along `axes`, then the length of the rest."""
 
     origin: np.ndarray  # (features,) float64
-    axes: np.ndarray  # (axes, features) float64, nearly orthonormal
+    axes: np.ndarray  # (axes, features) float64, nearly orthonormal; with none, the features
     scale: np.ndarray  # () a power of two that brings a typical sketch near length 1
     error: np.ndarray  # () see `bounds.sketch_error`
 

@@ -22,7 +22,7 @@ class Sketches(NamedTuple):
 
 
 def sketch_width(axis_count: int, feature_width: int) -> int:
-    used = axis_count + (axis_count < feature_width)
+    used = min(axis_count + 1, feature_width) if axis_count else feature_width
     return -(-used // WIDTH_STEP) * WIDTH_STEP
 
 
@@ -60,8 +60,8 @@ def sketch(
 
 
 def _fill_points(xp: Any, basis: Basis, centred: np.ndarray, points: np.ndarray) -> Any:
-    (axis_count, width), scale = basis.axes.shape, float(basis.scale)
-    coordinates = centred @ basis.axes.T
+    coordinates = centred @ basis.axes.T if len(basis.axes) else centred
+    axis_count, width, scale = coordinates.shape[1], centred.shape[1], float(basis.scale)
     squares = xp.einsum("ij,ij->i", centred, centred)
     lengths = xp.sqrt(squares) * scale
     # A point too far out for float32 sits at the origin, with slack that keeps it everywhere.

@@ -53,6 +53,14 @@ def test_answers_stay_exact_while_most_cases_are_pruned(distance, seed, width, c
     assert work.estimated < 0.02 * pairs
 
 
+def test_wide_noise_is_screened_on_all_its_features(store):
+    points = np.random.default_rng(0).standard_normal((2004, 3000), np.float32)
+    data = Data(points[4:], np.arange(2000) % 2, points[:4], np.arange(4) % 2)
+    data.cases[1000:] = data.cases[:1000]
+    work = data.check(kd.build_index(data.cases, store, targets=data.classes), k=3).work
+    assert work.estimated < 0.1 * 2000 * 4
+
+
 @pytest.mark.parametrize("distance", ["manhattan", "chebyshev", 1.5, 3, 7.25])
 def test_other_norms_measure_few_cases_exactly(store, distance):
     data = embeddings(20_000, 100, queries=4)

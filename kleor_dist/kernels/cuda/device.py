@@ -12,6 +12,7 @@ from kleor_dist.kernels.cuda.steps import GROUP, GROUP_THREADS, Appraised, Coded
 from kleor_dist.kernels.seam import ESTIMATED, SCREENED, Boxing, Holding, Loaded, Sweep, Visits
 
 BATCH_VISITS = 2**20
+_BATCH_CODES = 2**28
 MOST_SURVIVORS = 2**24
 
 
@@ -46,7 +47,8 @@ class Cuda:
         self.for_each(steps.store_floor, floors.size, boxing, floors)
 
     def scan(self, sweep: Sweep, visits: Visits) -> None:
-        waiting = spans(len(visits.pairs), BATCH_VISITS)[::-1]
+        most = min(BATCH_VISITS, _BATCH_CODES // sweep.probes.points.shape[2])
+        waiting = spans(len(visits.pairs), most)[::-1]
         while waiting:
             batch = waiting.pop()
             pairs = visits.pairs[batch]

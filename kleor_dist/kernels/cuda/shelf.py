@@ -86,6 +86,8 @@ class Shelf:
         self._copying.wait_event(cuda.Stream.null.record())
         try:
             for array, copy in zip(arrays, copies, strict=True):
+                if array.size == 0:
+                    continue
                 pinned = np.frombuffer(
                     cuda.alloc_pinned_memory(array.nbytes), array.dtype, array.size
                 )

@@ -73,7 +73,7 @@ def code_probe(thread: int, sweep: Sweep, pairs: np.ndarray, coded: Coded) -> No
     side, visit = thread // len(pairs), thread % len(pairs)
     cell, probe = pairs[visit] // len(sweep.excluded), pairs[visit] % len(sweep.excluded)
     point, centre = sweep.probes.points[side, probe], sweep.cells.centres[cell]
-    peak = square = error_square = np.float32(0)
+    peak, square, error_square = np.float32(0), 0.0, 0.0  # Long sums need float64.
     for axis in range(len(point)):
         offset = point[axis] - centre[axis]
         peak, square = max(peak, abs(offset)), square + offset * offset
@@ -88,8 +88,8 @@ def code_probe(thread: int, sweep: Sweep, pairs: np.ndarray, coded: Coded) -> No
     coded.sums[side, visit], coded.steps[side, visit] = total, step
     coded.limits[side, visit] = bounds.score_limit(
         sweep.probes.reaches[side, probe],
-        float(square),
-        bounds.rounding_error(float(square), float(error_square)),
+        square,
+        bounds.rounding_error(square, error_square),
         sweep.cells.max_lengths[cell],
         sweep.cells.max_errors[cell],
     )
