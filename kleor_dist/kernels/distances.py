@@ -20,6 +20,12 @@ def squared(value: float) -> float:
 
 
 @inlined
+def raised(value: float, power: float) -> float:
+    """CUDA replaces this too, as its `pow` is not exact on whole numbers."""
+    return math.pow(value, power)
+
+
+@inlined
 def distance(metric: Metric, a: np.ndarray, a_norm: float, b: np.ndarray, b_norm: float) -> float:
     total = 0.0
     if metric.power == EUCLIDEAN:
@@ -67,12 +73,12 @@ def store_norm(row: int, features: np.ndarray, norms: np.ndarray) -> None:
 @inlined
 def _gap(metric: Metric, a: np.ndarray, b: np.ndarray, i: int) -> float:
     gap: float = abs(np.float64(a[i]) - np.float64(b[i]))
-    return gap if i < len(a) - metric.categories else min(gap, 1.0)
+    return gap if i < len(a) - metric.categories else float(gap > 0)
 
 
 @inlined
 def _power_sum(metric: Metric, a: np.ndarray, b: np.ndarray, unit: float) -> float:
     total = 0.0
     for i in range(len(a)):
-        total += math.pow(_gap(metric, a, b, i) / unit, metric.power)
+        total += raised(_gap(metric, a, b, i) / unit, metric.power)
     return total

@@ -64,14 +64,15 @@ def _any_gap_over(a: np.ndarray, b: np.ndarray, radius: float) -> bool:
 
 @reordered
 def _power_sum_floor(a: np.ndarray, b: np.ndarray, power: float, radius: float) -> float:
-    """At most the sum of (gap / radius) ** power, for gaps within the radius.
+    """At most the sum of (gap / radius) ** power.
 
     That sum is log-convex in the power, so two whole powers below it give a floor without `pow`.
     """
     whole, inverse = int(min(power, 4.0)), 1 / radius
     lower = upper = 0.0
     for i in range(len(a)):
-        gap = abs(np.float64(a[i]) - np.float64(b[i])) * inverse
+        # The `min` also keeps the compiler from raising a gap to a power before dividing it.
+        gap = min(abs(np.float64(a[i]) - np.float64(b[i])) * inverse, 1.0)
         term = gap if whole > 1 else np.float64(gap > 0)
         term *= (gap if whole > 2 else 1.0) * (gap if whole > 3 else 1.0)
         lower += term

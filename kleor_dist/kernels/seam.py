@@ -97,6 +97,7 @@ class Device(Protocol):
     name: str
     xp: Any  # NumPy or CuPy
     sweep_probes: int  # the most that meet a partition at once
+    sweep_floors: int  # the most pairs of a cell and a probe, since classes can make cells many
     batch_values: int  # in a temporary array
 
     def upload(self, array: np.ndarray) -> np.ndarray: ...

@@ -65,7 +65,8 @@ class _Search:
         device, question = self._device, self._question
         for loaded in device.load(holdings):
             classes = device.upload(question.class_numbers(loaded.partition.class_keys))
-            for span in spans(len(classes), device.sweep_probes):
+            fitting = max(1, device.sweep_floors // len(loaded.partition.cells.classes))
+            for span in spans(len(classes), min(device.sweep_probes, fitting)):
                 sweep = self._start_sweep(loaded, span)
                 self._visit_cells(loaded, sweep, classes[span])
                 finish = sweep, question.queries is not None, self._features[span]

@@ -41,7 +41,7 @@ def embed(xp: Any, metric: Metric, features: np.ndarray, norms: np.ndarray) -> n
         points *= (1 / xp.where(norms == 0, 1.0, norms))[:, None]
     if metric.categories:
         numbers, codes = points[:, : -metric.categories], points[:, -metric.categories :, None]
-        slots = (codes % _CATEGORY_SLOTS == xp.arange(_CATEGORY_SLOTS)) * _CATEGORY_HEIGHT
+        slots = (codes // 1 % _CATEGORY_SLOTS == xp.arange(_CATEGORY_SLOTS)) * _CATEGORY_HEIGHT
         points = xp.concatenate([numbers, slots.reshape(len(points), -1)], axis=1)
     return points
 

@@ -7,6 +7,7 @@ import pytest
 from distributed import Nanny
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
 
 import kleor_dist as kd
 from kleor_dist.jobs.clusters import connect
@@ -28,11 +29,21 @@ def cards():
         yield client
 
 
-@pytest.mark.parametrize("distance", DISTANCES)
+@pytest.mark.parametrize("distance", [each for each in DISTANCES if isinstance(each, str)])
 @settings(max_examples=10)
 @given(data=case_bases(), more=st.data())
 def test_each_method_equals_brute_force(cards, distance, data, more):
     check_every_method(data, distance, more.draw, client=cards)
+
+
+@pytest.mark.parametrize("power", [1.5, 3, 7.25])
+def test_minkowski_differs_only_by_the_cards_pow(cards, store, power):
+    data = embeddings()
+    index = kd.build_index(data.cases, store, targets=data.classes, distance=power, client=cards)
+    result = index.explain(data.queries, data.targets, k=5)
+    expected = brute_force(*data, k=5, distance=power)
+    assert_array_equal(result.rows, expected.rows)
+    assert_allclose(result.distances, expected.distances, rtol=1e-14)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -53,7 +64,12 @@ def test_a_cluster_may_mix_cards_and_processors(cards, store, monkeypatch):
     monkeypatch.setattr(search, "RESIDENT_SHARE", 0)  # So that each worker takes some partitions.
     data = embeddings(20_000, 64, queries=64)
     plain = cards.sync(
-        Nanny, cards.scheduler.address, host="127.0.0.1", nthreads=1, dashboard=False
+        Nanny,
+        cards.scheduler.address,
+        host="127.0.0.1",
+        security=cards.security,
+        nthreads=1,
+        dashboard=False,
     )
     try:
         index = kd.build_index(

@@ -37,7 +37,9 @@ def test_each_method(explain, data, method):
 
 def test_against_one_class_or_a_column(explain, data, tmp_path):
     rivals = (data.targets + 1) % 3
-    assert_rows(explain("--against-column", "rival"), brute_force(*data, distance=3, against=rivals))
+    assert_rows(
+        explain("--against-column", "rival"), brute_force(*data, distance=3, against=rivals)
+    )
     np.save(tmp_path / "zeros.npy", zeros := data.targets * 0)
     expected = brute_force(*data[:3], zeros, distance=3, against=2)
     assert_rows(explain("--against", "2", "--target", tmp_path / "zeros.npy"), expected)

@@ -1,5 +1,7 @@
 """Inputs that have broken similar software. The query is of class A unless said."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -142,6 +144,18 @@ def test_whole_numbers_are_held_exactly(build):
 def test_float64_queries_keep_their_precision_among_float32_cases(build, data, method):
     precise = Data(data.cases, data.classes, data.queries + np.float64(1e-9), data.targets)
     precise.check(build(data.cases, data.classes), k=3, method=method)
+
+
+def test_memory_does_not_grow_with_classes_times_queries(build):
+    points = np.random.default_rng(0).standard_normal((14_000, 2), np.float32)
+    data = Data(points[:10_000], np.arange(10_000), points[10_000:], np.arange(4000))
+    index = build(data.cases, data.classes)
+    data._replace(queries=data.queries[:3], targets=data.targets[:3]).check(index)
+    tracemalloc.start()
+    index.explain(data.queries, data.targets)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10_000 * 4000 * 4
 
 
 def test_very_wide_features(build):

@@ -19,6 +19,7 @@ class Cpu:
     name = "cpu"
     xp: Any = np
     sweep_probes = 4096
+    sweep_floors = 2**22
     batch_values = 2**17
 
     def upload(self, array: np.ndarray) -> np.ndarray:

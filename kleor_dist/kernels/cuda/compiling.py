@@ -1,5 +1,6 @@
-"""Turning steps into CUDA kernels, and the two instructions that they need by name."""
+"""Turning steps into CUDA kernels, and the instructions that they need by name."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from numba.cuda.extending import intrinsic
 from numba.extending import overload
 
 from kleor_dist.kernels.cuda.steps import mma
-from kleor_dist.kernels.distances import squared
+from kleor_dist.kernels.distances import raised, squared
 
 _MMA = (
     "mma.sync.aligned.m16n8k16.row.col.s32.u8.s8.s32 "
@@ -31,6 +32,19 @@ def thread_per_step(step: Callable[..., None]) -> Callable[..., None]:
 @overload(squared, target="cuda", strict=False)
 def _unfused_square(*arguments: Any) -> Any:
     return lambda value: libdevice.dmul_rn(value, value)
+
+
+@overload(raised, target="cuda", strict=False)
+def _exact_whole_power(*arguments: Any) -> Any:
+    def power_of(value: float, power: float) -> float:
+        if power > 64 or power != int(power):
+            return math.pow(value, power)
+        product = value
+        for _ in range(int(power) - 1):
+            product = libdevice.dmul_rn(product, value)
+        return product
+
+    return power_of
 
 
 @intrinsic

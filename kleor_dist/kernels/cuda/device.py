@@ -19,6 +19,7 @@ MOST_SURVIVORS = 2**24
 class Cuda:
     name = "cuda"
     sweep_probes = 16384
+    sweep_floors = 2**26
     batch_values = 2**24
 
     def __init__(self, xp: Any, launch: Callable[..., None], budget: int) -> None:

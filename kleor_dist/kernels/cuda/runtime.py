@@ -7,6 +7,7 @@ from typing import Any
 
 import cupy
 from numba import cuda
+from numba.cuda.core import config
 
 from kleor_dist.errors import DeviceError
 from kleor_dist.kernels.cuda.compiling import thread_per_step
@@ -37,6 +38,7 @@ def _start() -> Device:
         ) from error
     if capability < 80:
         raise DeviceError(f"The GPU has compute capability {capability / 10}; 8.0 is the least.")
+    config.CUDA_LOW_OCCUPANCY_WARNINGS = 0  # A few queries make a small grid, and that is fine.
     return Cuda(cupy, _launch, int(total * RESIDENT_SHARE))
 
 

@@ -45,10 +45,10 @@ class Shelf:
         return size > 0
 
     def _get(self, holding: Holding, wanted: set[str]) -> Partition:
-        if kept := self._kept.get(holding.key):
-            return kept.partition
-        copy = self._copy(holding)
-        with self._lock:
+        with self._lock:  # Held while copying, or each thread would make its own copy.
+            if kept := self._kept.get(holding.key):
+                return kept.partition
+            copy = self._copy(holding)
             # Evicting what this search also wants would leave nothing for the next one.
             self._evict(self._budget - copy.size, spare=wanted)
             if self._size() + copy.size <= self._budget:
