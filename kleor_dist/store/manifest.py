@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from kleor_dist.arrays import digest
+from kleor_dist.schema import Column, TableSchema
 
 TEXT = "string"
 
@@ -61,6 +62,10 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     targets: Classes | None = None
     labels: StoredArray | None = None
     ids: StoredArray | None = None
+    columns: tuple[Column, ...] = ()  # of a table
+    scaling: str = ""  # a digest of the version's `TableSchema`
+    skipped: tuple[tuple[int, str], ...] = ()  # ineligible rows: offset in the shard, and reason
+    images: StoredArray | None = None  # "digest name" of each, so that one can be fetched alone
 
     @property
     def features(self) -> StoredArray:
@@ -69,6 +74,11 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     @property
     def rows(self) -> int:
         return self.features.shape[0]
+
+    @property
+    def eligible(self) -> np.ndarray:
+        """The offsets of the rows that were not skipped."""
+        return np.delete(np.arange(self.rows), [offset for offset, _ in self.skipped])
 
     @property
     def row_bytes(self) -> int:
@@ -84,14 +94,14 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     @property
     def key(self) -> str:
         """Names all that a partition holds of the shard, whatever row the shard starts at."""
-        return digest(
-            self.file, self.offset, self.features.chunk.path, self.classes.keys.chunk.path
-        )
+        paths = self.features.chunk.path, self.classes.keys.chunk.path
+        extras = filter(None, (self.columns, self.scaling, self.skipped))
+        return digest(self.file, self.offset, *paths, *extras)
 
     @property
     def files(self) -> Iterator[File]:
         yield from self.projected.files
-        for array in (self.targets and self.targets.keys, self.labels, self.ids):
+        for array in (self.targets and self.targets.keys, self.labels, self.ids, self.images):
             if array:
                 yield from array.files
 
@@ -122,6 +132,7 @@ class StoredProjection(Struct, frozen=True, omit_defaults=True):
     model: File | None = None
     layer: str | int | None = -1
     weighting: str | None = None
+    preprocess: str | None = None
     probe_inputs: StoredArray | None = None
     probe_targets: StoredArray | None = None
     probe_features: StoredArray | None = None
@@ -145,6 +156,12 @@ class Contents(Struct, frozen=True):
     shard_rows: int | None
     shards: tuple[Shard, ...]
     partitions: tuple[StoredPartition, ...]
+    table: TableSchema | None = None
+
+    @property
+    def categories(self) -> int:
+        """How many of the features, counted from the last, are categories."""
+        return len(self.table.categorical) if self.table else 0
 
     @property
     def rows(self) -> int:
