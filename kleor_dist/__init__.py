@@ -7,6 +7,7 @@ from kleor_dist.errors import KleorError
 
 if TYPE_CHECKING:
     from kleor_dist.api import build_index, gc, open_index, plan_index, restore, verify
+    from kleor_dist.audit import Audit
     from kleor_dist.explanation import Explanation
     from kleor_dist.index import Index
     from kleor_dist.projections import (
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
         LatentSpaceProjection,
         Projection,
     )
+    from kleor_dist.sources.custom import ShardedSource
     from kleor_dist.xplique import KLEORAttrSim, KLEORGlobalSim, KLEORSimMiss
 
 __version__ = "0.1.0"
 __all__ = [
     "AttributionProjection",
+    "Audit",
     "Explanation",
     "HadamardProjection",
     "Index",
@@ -29,6 +32,7 @@ __all__ = [
     "KleorError",
     "LatentSpaceProjection",
     "Projection",
+    "ShardedSource",
     "build_index",
     "gc",
     "open_index",
@@ -38,6 +42,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Audit": "audit",
+    "ShardedSource": "sources.custom",
     "Explanation": "explanation",
     "Index": "index",
     **{name: "projections" for name in __all__ if name.endswith("Projection")},

@@ -1,19 +1,25 @@
 """Building, opening and looking after an index."""
 
+import inspect
+from collections.abc import Collection, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.index import Given, Index
 from kleor_dist.kernels.metrics import distance_name
+from kleor_dist.limits import require_choice
 from kleor_dist.pipeline.build import build
+from kleor_dist.pipeline.fetching import reopen_source
 from kleor_dist.pipeline.forecast import Forecast, forecast
 from kleor_dist.pipeline.planning import plan_build
+from kleor_dist.pipeline.preprocessing import image_shape
 from kleor_dist.pipeline.projecting import GivenProjection, require_same_projection
 from kleor_dist.pipeline.recipe import Recipe, sort_columns
 from kleor_dist.pipeline.runners import run_all, runner_for
 from kleor_dist.pipeline.search import require_device
-from kleor_dist.sources import open_source
+from kleor_dist.schema import Reading
 from kleor_dist.storage import Location, open_storage
 from kleor_dist.store import upkeep, versions
 from kleor_dist.store.catalog import Catalog
@@ -27,8 +33,14 @@ def build_index(
     targets: Any = None,
     labels: Any = None,
     ids: Any = None,
+    features: Sequence[str] | None = None,
+    categorical: Sequence[str] | None = None,
+    scale: bool = True,
     projection: Any = None,
     projection_version: str | None = None,
+    preprocess: Any = None,
+    image_size: Sequence[int] | None = None,
+    on_error: str = "raise",
     distance: Any = "euclidean",
     shard_rows: int | None = None,
     allow_shrink: bool = False,
@@ -38,16 +50,25 @@ def build_index(
     """Make the store match the source: the first call builds, and later calls update.
 
     Args:
-        source: A NumPy or Dask array; or a `.npy`, `.npz` or zarr file, a folder of them, a glob
-            pattern, or a list of these.
+        source: An array or data frame; a `ShardedSource`; or a file, a folder, a glob pattern or
+            a list of these: `.npy`, `.npz`, zarr, Parquet, CSV, images, tar or TFRecord.
         store: A path or `s3://` URL that is free or holds an earlier build.
         targets: Each case's class, as ids, names, one-hot rows or scores. By default, the files'
             `targets`, or else the model's predictions. Like `labels` and `ids`, it may also be
-            the name of an array in each file, or the path of one `.npy` file.
+            the name of a column, or the path of one `.npy` file.
         labels: Ground truth, which is only carried along.
         ids: Your own key for each case.
+        features: The columns to compare by. By default, a column of embeddings if there is one,
+            or else all but the ids, labels and targets.
+        categorical: Columns whose values only match or differ, besides those that hold words.
+        scale: Divide each column of a table by its range. Arrays and embeddings never are.
         projection: A `Projection` or a callable; without one, the inputs are the features.
         projection_version: Names a callable's behaviour. Without it, each build projects all cases.
+        preprocess: What a model needs done to pixels of 0 to 255, here and to queries: `"none"`,
+            `"0-1"`, `"imagenet"` or a function of a batch. Required for image files.
+        image_size: (height, width), or with channels. By default the model's, or else RGB at
+            the first image's size.
+        on_error: `"skip"` keeps the row of an unreadable case, but no search finds it.
         distance: `"euclidean"`, `"cosine"`, `"manhattan"`, `"chebyshev"`, a Minkowski power of at
             least 1, or a function from a (1, features) and an (m, features) array to m distances.
         shard_rows: Cases in a shard, the unit of reprojection. By default, up to 32 MiB of them.
@@ -55,38 +76,18 @@ def build_index(
         client: A `distributed.Client` to work on; by default, this process's threads.
         device: `"cpu"`, `"cuda"`, or `"auto"`, which searches on the GPU of a Dask-CUDA worker.
     """
-    columns = sort_columns(targets=targets, labels=labels, ids=ids)
-    given = _given(client, device, projection, projection_version, distance)
-    recipe = Recipe(
-        source, *columns, given.projection, distance_name(distance), shard_rows, allow_shrink
-    )
+    given, recipe = _prepare(SimpleNamespace(**locals()))
     runner, storage = given.runner, open_storage(store)
     manifest, counts, opened = build(runner, storage, recipe)
     in_memory = None if opened.locations else opened
     return Index(given, Catalog(storage, manifest), in_memory, counts)
 
 
-def plan_index(
-    source: Any,
-    store: Location,
-    *,
-    targets: Any = None,
-    labels: Any = None,
-    ids: Any = None,
-    projection: Any = None,
-    projection_version: str | None = None,
-    distance: Any = "euclidean",
-    shard_rows: int | None = None,
-    allow_shrink: bool = False,
-    client: Any = None,
-    device: str = "auto",
-) -> Forecast:
+def plan_index(source: Any, store: Location, **options: Any) -> Forecast:
     """What `build_index` would project and need, given the same arguments. Writes nothing."""
-    columns = sort_columns(targets=targets, labels=labels, ids=ids)
-    given = _given(client, device, projection, projection_version, distance)
-    recipe = Recipe(
-        source, *columns, given.projection, distance_name(distance), shard_rows, allow_shrink
-    )
+    call = inspect.signature(build_index).bind(source, store, **options)
+    call.apply_defaults()
+    given, recipe = _prepare(SimpleNamespace(**call.arguments))
     runner, storage = given.runner, open_storage(store)
     return forecast(runner, storage, recipe, plan_build(runner, storage, recipe), read=True)
 
@@ -96,6 +97,7 @@ def open_index(
     *,
     version: int | None = None,
     projection: Any = None,
+    preprocess: Any = None,
     distance: Any = None,
     source: Any = None,
     client: Any = None,
@@ -107,6 +109,7 @@ def open_index(
         store: Its path or `s3://` URL.
         version: The number of a version that it keeps.
         projection: The callable that it was built with. A Keras model is in the store already.
+        preprocess: The function that it was built with, if any; its model is then needed too.
         distance: The callable that it was built with, if any.
         source: Where `Index.cases` finds the cases, if they were an array or have moved.
         client: A `distributed.Client` to search on; by default, this process's threads.
@@ -114,14 +117,16 @@ def open_index(
     """
     storage = open_storage(store)
     catalog = Catalog(storage, versions.open_manifest(storage, version))
-    given = _given(client, device, projection, None, distance)
+    if (stored := catalog.contents.projection) and projection is not None:
+        preprocess = preprocess or stored.preprocess
+    given = _given(client, GivenProjection.of(projection, None, device, preprocess), distance)
     if projection is not None:
         require_same_projection(storage, catalog.contents.projection, given.projection)
     if distance is not None and distance_name(distance) != catalog.contents.distance:
         raise InvalidInput(
             f"This index measures by {catalog.contents.distance}; to change that, build it again."
         )
-    cases = None if source is None else open_source(source, {})
+    cases = None if source is None else reopen_source(catalog.contents, source)
     return Index(given, catalog, cases)
 
 
@@ -148,8 +153,41 @@ def verify(store: Location, *, version: int | None = None, client: Any = None) -
     return verify_store(storage, version, run)
 
 
-def _given(client: Any, device: str, projection: Any, version: str | None, distance: Any) -> Given:
+def _prepare(call: SimpleNamespace) -> tuple[Given, Recipe]:
+    """`call` holds the arguments of `build_index`."""
+    require_choice("on_error", call.on_error, ("raise", "skip"))
+    roles, columns = sort_columns(targets=call.targets, labels=call.labels, ids=call.ids)
+    projection = GivenProjection.of(
+        call.projection, call.projection_version, call.device, call.preprocess
+    )
+    reading = Reading(
+        roles,
+        _column_names("features", call.features),
+        _column_names("categorical", call.categorical),
+        image_shape(call.image_size, projection.input_shape),
+        skip_errors=call.on_error == "skip",
+    )
+    recipe = Recipe(
+        call.source,
+        reading,
+        columns,
+        projection,
+        distance_name(call.distance),
+        call.shard_rows,
+        call.allow_shrink,
+        bool(call.scale),
+    )
+    return _given(call.client, projection, call.distance), recipe
+
+
+def _column_names(argument: str, names: Any) -> tuple[str, ...]:
+    listed = [names] if isinstance(names, str) else () if names is None else names
+    if not (isinstance(listed, Collection) and all(isinstance(n, str | int) for n in listed)):
+        raise InvalidInput(f"{argument} must be a list of column names, not {names!r}.")
+    return tuple(dict.fromkeys(str(name).strip() for name in listed))
+
+
+def _given(client: Any, projection: GivenProjection, distance: Any) -> Given:
     runner = runner_for(client)
-    require_device(runner, device)
-    function = distance if callable(distance) else None
-    return Given(runner, GivenProjection.of(projection, version, device), function)
+    require_device(runner, projection.device)
+    return Given(runner, projection, distance if callable(distance) else None)

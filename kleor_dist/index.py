@@ -1,28 +1,31 @@
 """The index that users hold."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from kleor_dist.audit import Audit, run_audit
+from kleor_dist.casebook import Casebook, scaling_of
 from kleor_dist.errors import InvalidInput
 from kleor_dist.explanation import Explanation
 from kleor_dist.limits import MAX_K, require_choice, require_count
 from kleor_dist.methods import METHODS, Answer, Queries
 from kleor_dist.pipeline import queries as checks
-from kleor_dist.pipeline.fetching import feature_array, fetch_cases
+from kleor_dist.pipeline.fetching import feature_array, skipped_rows
 from kleor_dist.pipeline.projecting import (
     GivenProjection,
     require_same_projection,
     stored_projector,
 )
+from kleor_dist.pipeline.query_files import read_queries, searchable
 from kleor_dist.pipeline.runners import Runner
 from kleor_dist.pipeline.search import Searcher, Share
 from kleor_dist.projections.base import Projector, unprojected
-from kleor_dist.sources.base import Source
-from kleor_dist.sources.checks import Origin
+from kleor_dist.sources.base import Batch, Source
+from kleor_dist.sources.checks import Origin, as_array
 from kleor_dist.store import versions
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.manifest import BuildCounts
@@ -57,6 +60,12 @@ class _Version:
     def searcher(self) -> Searcher:
         runner, projection, distance = self.given
         return Searcher(runner, Share.whole(self.catalog, projection.device, distance))
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        shards = self.catalog.contents.shards
+        each = [np.unique(self.catalog.read(shard.classes.keys)) for shard in shards]
+        return np.unique(np.concatenate(each))
 
     @cached_property
     def projector(self) -> Projector:
@@ -104,13 +113,42 @@ class Index:
         return any(shard.labels for shard in self._open.catalog.contents.shards[:1])
 
     @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The names of a table's features, in the order of `cases`."""
+        table = self._open.catalog.contents.table
+        return table.names if table else None
+
+    @property
     def features(self) -> Any:
-        """The stored features, as a Dask array with a chunk for each shard."""
+        """The features that are searched, as a Dask array with a chunk for each shard."""
         return feature_array(self._open.catalog)
+
+    @property
+    def skipped(self) -> dict[int, str]:
+        """The rows that `on_error="skip"` made ineligible, and why."""
+        return skipped_rows(self._open.catalog)
+
+    @property
+    def casebook(self) -> Casebook:
+        """This version's cases, which a result can still look up after `refresh`."""
+        return Casebook(self._open.catalog, self._source)
 
     def info(self) -> dict[str, Any]:
         """What `kleor info --json` prints."""
-        return summarise(self._open.catalog.storage, self._open.catalog.manifest, self.last_build)
+        catalog, skipped = self._open.catalog, self.skipped
+        contents = catalog.contents
+        facts = summarise(catalog.storage, catalog.manifest, self.last_build)
+        facts["scaling"] = scaling_of(catalog)
+        if contents.table:
+            facts |= {"columns": self.columns, "categorical": contents.table.categorical}
+        if contents.reading.image_shape:
+            facts["image_shape"] = contents.reading.image_shape
+        if contents.projection and contents.projection.preprocess:
+            facts["preprocess"] = contents.projection.preprocess
+        if skipped:
+            named = zip(catalog.ids(list(skipped)).tolist(), skipped.items(), strict=True)
+            facts["skipped"] = [f"{key} (row {row}): {why}" for key, (row, why) in named]
+        return facts
 
     def refresh(self) -> "Index":
         """Move to the store's current version. Earlier results keep their own."""
@@ -138,9 +176,9 @@ class Index:
         """Find each query's nearest unlike neighbour (NUN), and k semi-factuals near it.
 
         Args:
-            inputs: Queries, shaped like the cases.
-            targets: Their class ids, class names, one-hot rows or scores. By default, the
-                predictions of the index's model.
+            inputs: Queries: an array shaped like the cases, a data frame, or paths.
+            targets: Their class ids, class names, one-hot rows or scores, or a column's name. By
+                default their own column of targets, or else the predictions of the index's model.
             k: Cases for each query.
             method: `"sim-miss"` takes the cases of the query's class that are nearest the NUN;
                 `"global-sim"`, only those nearer the query than the NUN is; `"attr-sim"`, first
@@ -151,10 +189,15 @@ class Index:
             projected: The inputs are features already.
         """
         options = Options(k, method, exclude, against, projected)
-        return self.explain_from(Origin("The queries"), inputs, targets, options)
+        if projected:
+            queries = Batch(0, as_array(inputs, "The queries"), {})
+        else:
+            column, targets = (targets, None) if isinstance(targets, str) else (None, targets)
+            queries = read_queries(self._open.catalog.contents, inputs, column)
+        return self.explain_from(Origin("The queries"), queries, targets, options)
 
     def explain_from(
-        self, origin: Origin, inputs: Any, targets: Any, options: Options
+        self, origin: Origin, batch: Batch, targets: Any, options: Options
     ) -> Explanation:
         """As `explain`, with errors that name the file that the queries came from."""
         k, method, exclude, against, projected = options
@@ -163,9 +206,8 @@ class Index:
         if against is not None and method == "similar":
             raise InvalidInput('"similar" takes any class; use "counterfactual" with against.')
         runner, catalog = (version := self._open).given.runner, version.catalog
-        like = catalog.first_shard
-        shape = like.features.shape[1:] if projected else like.input_shape
-        queries = checks.shape_queries(inputs, shape)
+        like, book = catalog.first_shard, Casebook(catalog, self._source)
+        batch, queries = searchable(catalog, batch, projected=projected)
         count = len(queries)
         excluded = np.full(count, -1) if exclude is None else catalog.as_rows(exclude, "exclude")
         if excluded.shape != (count,):
@@ -173,9 +215,13 @@ class Index:
                 f"exclude has shape {excluded.shape}; give one row for each of {count} queries."
             )
         if count == 0:
-            return Explanation(*Answer.empty(0, k), np.empty(0, np.int64), method, catalog)
-        against = None if against is None else checks.read_against(against, count, like)
-        given = None if targets is None else checks.read_query_classes(targets, count, like, origin)
+            return Explanation(*Answer.empty(0, k), np.empty(0, np.int64), method, book, batch)
+        reader = checks.QueryClasses(like, lambda: version.classes)
+        against = None if against is None else reader.against(against, count)
+        targets = batch.columns.get("targets") if targets is None else targets
+        if targets is None and not like.projected.predictions:
+            targets = batch.columns.get("labels")  # Of images, as for the cases.
+        given = None if targets is None else reader.targets(targets, count, origin)
 
         with catalog.reading():
             runner.check(catalog.storage)
@@ -184,17 +230,27 @@ class Index:
                 runner, projector, queries, given, like, origin
             )
             needed = method != "similar" and (method != "counterfactual" or against is None)
-            classes = checks.settle_classes(given, predicted, count, like, needed=needed)
+            classes = reader.settle(given, predicted, count, needed=needed)
             if against is not None:
                 own = np.ma.filled(classes.astype(str) == against.astype(str), False)
                 origin.refuse(own, "against is the query's own class; choose another")
             request = Queries(features, np.ma.getdata(classes), excluded, int(k), against)
             blocks = version.searcher.run(METHODS[method], request)
-        return Explanation(*Answer.join(blocks), classes, method, catalog)
+        return Explanation(*Answer.join(blocks), classes, method, book, batch, projected)
+
+    def audit(self, by: str = "prediction") -> Audit:
+        """Find each case's nearest other case of another class, and of its own.
+
+        Args:
+            by: `"prediction"`, or `"label"`, which finds mislabelled cases.
+        """
+        runner, projection, distance = self._open.given
+        share = partial(Share.whole, device=projection.device, distance=distance)
+        return run_audit(runner, self.casebook, share, by)
 
     def cases(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
-        """The cases at these rows, as indexed; masked where a row is -1."""
-        return fetch_cases(self._open.catalog, self._source, rows)
+        """The cases at these rows, as given; masked where a row is -1 or was skipped."""
+        return self.casebook.cases(rows)
 
     def targets(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
         return self._open.catalog.targets(rows)

@@ -9,6 +9,10 @@ MAX_WIDTH = 2**20
 MAX_MAGNITUDE = 1e150
 MIN_MAGNITUDE = 1e-150
 MAX_K = 100_000
+MAX_CATEGORIES = 100_000  # in one column
+MAX_IMAGE_PIXELS = 150_000_000  # in a file, before it is resized
+MAX_REPORT_CASES = 50_000  # queries, semi-factuals and NUNs on one page
+MAX_PLOT_CASES = 400
 
 
 def require_count(name: str, value: object, most: int) -> None:
@@ -19,3 +23,11 @@ def require_count(name: str, value: object, most: int) -> None:
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InvalidInput(f"{name} must be one of {', '.join(choices)}; not {value!r}.")
+
+
+def require_report_length(queries: int, k: int) -> None:
+    if queries > (most := MAX_REPORT_CASES // (k + 2)):
+        raise InvalidInput(
+            f"A page holds {MAX_REPORT_CASES:,} cases, so with k={k} at most {most:,} queries, "
+            f"not {queries:,}. Choose fewer (--sample), or write a table."
+        )

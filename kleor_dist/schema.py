@@ -31,6 +31,8 @@ class Reading(Struct, frozen=True, omit_defaults=True):
             if name != role:
                 require_columns([name], names, holder)
             usual = [each for each in names if role in (each.lower(), f"{each.lower()}s")]
+            if role == "targets":  # A column called "target" is most often the ground truth.
+                usual = [role]
             choices = [name] if name != role else [(self.indexed_roles or {}).get(role), *usual]
             if present := [each for each in choices if each and each in names]:
                 found[role] = present[0]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from kleor_dist import __version__
-from kleor_dist.cli import demo, explain, index, jobs, upkeep
+from kleor_dist.cli import audit, demo, explain, index, jobs, upkeep
 from kleor_dist.errors import KleorError
 from kleor_dist.jobs.exits import exit_code
 
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"kleor_dist {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (index, explain, upkeep, jobs, demo):
+    for module in (index, explain, audit, upkeep, jobs, demo):
         module.register(commands)
     arguments = parser.parse_args(argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Or TensorFlow buries our messages.

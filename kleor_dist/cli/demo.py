@@ -14,7 +14,7 @@ def register(commands: options.Commands) -> None:
 
 
 def demo(arguments: Namespace) -> None:
-    """Train a small network on handwritten digits, index them on two workers, and explain some."""
+    """Train a small network on digits, index them on two workers, and write a report."""
     from kleor_dist.jobs.demo import run_demo
 
     run_demo(arguments.out, say=print)

@@ -1,6 +1,7 @@
 """`kleor index`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import kleor_dist as kd
 from kleor_dist.cli import options
@@ -11,12 +12,15 @@ def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "index", index)
     add = parser.add_argument
     add(
-        "source", nargs="+", metavar="SOURCE", help=".npy, .npz or zarr: files, folders or patterns"
+        "source",
+        nargs="+",
+        metavar="SOURCE",
+        help="files, folders or patterns: images, CSV, Parquet, tar, TFRecord, .npy, .npz, zarr",
     )
     options.add_store(parser)
     add("--model", metavar="M.keras", help="project the cases, and predict their classes")
     add("--layer", metavar="NAME", help="a name or index, logits, last_conv; default: penultimate")
-    add("--target", metavar="COL", help="each case's class: an array's name, or a .npy file")
+    add("--target", metavar="COL", help="each case's class: a column, or a .npy file")
     add("--label", metavar="COL", help="ground truth, likewise")
     add("--id", metavar="COL", help="your own keys, likewise")
     add(
@@ -26,10 +30,40 @@ def register(commands: options.Commands) -> None:
         help="euclidean (default), cosine, manhattan, chebyshev, or a Minkowski power",
     )
     add("--shard-rows", type=int, metavar="N", help="default: up to 32 MiB of cases")
+    add(
+        "--on-error",
+        choices=("raise", "skip"),
+        default="raise",
+        help="skip: list an unreadable case, and leave it out of searches",
+    )
     add("--allow-shrink", action="store_true", help="accept the loss of over half the cases")
     add("--dry-run", action="store_true", help="print what would be projected; write nothing")
     options.add_json(parser)
+    _add_formats(parser)
     options.add_cluster(parser)
+
+
+def _add_formats(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("tables").add_argument
+    names: dict[str, Any] = {"type": _split, "action": "extend", "metavar": "COL,COL"}
+    add("--features", **names, help="default: embeddings, or all but the id, label and target")
+    add("--categorical", **names, help="columns of codes, which only match or differ")
+    add("--no-scale", action="store_true", help="do not divide each column by its range")
+    add = parser.add_argument_group("images").add_argument
+    add(
+        "--preprocess",
+        choices=("none", "0-1", "imagenet"),
+        help="the pixel range that the model was trained on; none is 0 to 255",
+    )
+    add("--image-size", type=size, metavar="HxW[xC]", help="default: the model's, or the first's")
+
+
+def _split(names: str) -> list[str]:
+    return names.split(",")
+
+
+def size(text: str) -> list[int]:
+    return [int(length) for length in text.lower().split("x")]
 
 
 def index(arguments: Namespace) -> None:
@@ -46,7 +80,13 @@ def index(arguments: Namespace) -> None:
             targets=arguments.target,
             labels=arguments.label,
             ids=arguments.id,
+            features=arguments.features,
+            categorical=arguments.categorical,
+            scale=not arguments.no_scale,
             projection=projection,
+            preprocess=arguments.preprocess,
+            image_size=arguments.image_size,
+            on_error=arguments.on_error,
             distance=arguments.distance,
             shard_rows=arguments.shard_rows,
             allow_shrink=arguments.allow_shrink,

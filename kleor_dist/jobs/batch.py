@@ -1,22 +1,24 @@
-"""Explaining files of queries, batch by batch, into one table."""
+"""Explaining files of queries, batch by batch, into one table or page."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from kleor_dist import __version__
 from kleor_dist.arrays import digest
 from kleor_dist.errors import InvalidInput
+from kleor_dist.explanation import Explanation, write_report
 from kleor_dist.index import Index, Options
 from kleor_dist.jobs.checkpoints import Checkpoints
+from kleor_dist.limits import MAX_K, require_count, require_report_length
+from kleor_dist.pipeline.query_files import QueryFiles
 from kleor_dist.pipeline.recipe import sort_columns
 from kleor_dist.progress import progress
+from kleor_dist.report.lines import Line
 from kleor_dist.report.tables import common_schema, result_table, table_format, write_tables
-from kleor_dist.sources.base import Part, ShardSize
+from kleor_dist.sources.base import Batch, ShardSize
 from kleor_dist.sources.checks import ClassKeys, Origin, as_column, as_ids
-from kleor_dist.sources.files import FileSource
 from kleor_dist.storage import Location, absolute
 
 _BYTES_PER_RESULT = 128
@@ -30,16 +32,20 @@ class Explained(NamedTuple):
 
 class _QueryBatch(NamedTuple):
     origin: Origin
-    first_query: int
-    inputs: np.ndarray
-    targets: np.ndarray | None
-    against: np.ndarray | None
-    ids: np.ndarray | None
+    numbers: np.ndarray  # among all the queries
+    batch: Batch
 
-    def explain(self, index: Index, options: Options) -> pa.Table:
-        options = options if self.against is None else options._replace(against=self.against)
-        result = index.explain_from(self.origin, self.inputs, self.targets, options)
-        return result_table(result.columns(), self.first_query, self.ids)
+    def explain(self, index: Index, options: Options) -> Explanation:
+        against = self.batch.columns.get("against", options.against)
+        return index.explain_from(self.origin, self.batch, None, options._replace(against=against))
+
+    def key(self, index: Index, options: Options) -> str:
+        """Covers all that the answer depends on, so a stale answer is never found."""
+        batch = self.batch
+        arrays = self.numbers, batch.inputs, *batch.columns.values()
+        return digest(
+            __version__, index.fingerprint, options, batch.table, list(batch.columns), *arrays
+        )
 
 
 def explain_files(
@@ -52,64 +58,107 @@ def explain_files(
     method: str = "global-sim",
     against: str | int | None = None,
     against_column: str | None = None,
+    sample: int | None = None,
 ) -> Explained:
     """Write `out` whole or not at all. Run again after a failure, it skips the finished batches.
 
-    `target` and `against_column` name an array in each file, or a .npy file with a class for
-    every query.
+    `target` and `against_column` name a column, or a .npy file with a class for every query.
+    `sample` takes so many of the queries, evenly spaced.
     """
-    table_format(out)
+    require_count("k", k, MAX_K)
+    if not (as_page := is_page(out)):
+        table_format(out)
     if against is not None and against_column is not None:
         raise InvalidInput("Give one class to explain against, or a column of them; not both.")
     roles = {"against": against_column} if against_column else {}
     named, given = sort_columns(targets=target, ids=None, **roles)
-    source = FileSource(queries, named, skip=absolute(out))
     size = ShardSize(feature_bytes=k * _BYTES_PER_RESULT)
-    parts = [part for file in source.list().items() for part in source.split(size, *file)]
-    total = sum(part.extent.rows for part in parts)
-    if total == 0:
-        raise InvalidInput("The query files hold no queries.")
+    files = QueryFiles.open(index.casebook.catalog.contents, queries, named, size, absolute(out))
+    total = files.count_queries()
     whole = {role: each.as_given for role, each in given.items() if isinstance(each, ClassKeys)}
     for role, values in whole.items():
         if len(values) != total:
             raise InvalidInput(f"There are {total:,} queries but {len(values):,} {role} classes.")
-    batches = _read(parts, whole, needs_against=bool(roles))
-    return _explain(index, batches, total, out, Options(k, method, against=against))
+    if sample is not None:
+        require_count("sample", sample, 2**31)
+    count = min(total, sample or total)
+    if as_page:
+        require_report_length(count, k)
+    batches = _read(files, whole, needs_against=bool(roles))
+    if count < total:
+        batches = _sampled(batches, np.arange(count) * total // count)
+    write = _write_page if as_page else _write_table
+    return Explained(
+        count, *write(index, _counted(batches, count), out, Options(k, method, against=against))
+    )
+
+
+def is_page(out: Location) -> bool:
+    return absolute(out).lower().endswith((".html", ".htm"))
 
 
 def _read(
-    parts: Sequence[Part], whole: dict[str, np.ndarray], *, needs_against: bool
+    files: QueryFiles, whole: dict[str, np.ndarray], *, needs_against: bool
 ) -> Iterator[_QueryBatch]:
     first = 0
-    for part in parts:
-        for offset, inputs, columns in part.read():
-            origin = Origin(part.extent.file, offset)
-            own = {role: values[first : first + len(inputs)] for role, values in whole.items()}
-            own |= {role: as_column(values, origin) for role, values in columns.items()}
-            if needs_against and "against" not in own:
-                raise InvalidInput(f"{origin.name} has no column named 'against'.")
-            ids = as_ids(own["ids"], origin) if "ids" in own else None
-            yield _QueryBatch(origin, first, inputs, own.get("targets"), own.get("against"), ids)
-            first += len(inputs)
+    for origin, batch in files.batches():
+        numbers = first + np.arange(len(batch.inputs))
+        own = {role: values[numbers] for role, values in whole.items()}
+        own |= {
+            role: (as_ids if role == "ids" else as_column)(values, origin)
+            for role, values in batch.columns.items()
+        }
+        if needs_against and "against" not in own:
+            raise InvalidInput(f"{origin.name} has no column named 'against'.")
+        yield _QueryBatch(origin, numbers, batch._replace(columns=own))
+        first += len(numbers)
 
 
-def _explain(
-    index: Index, batches: Iterator[_QueryBatch], total: int, out: Location, options: Options
-) -> Explained:
+def _sampled(batches: Iterator[_QueryBatch], chosen: np.ndarray) -> Iterator[_QueryBatch]:
+    for origin, numbers, batch in batches:
+        if (kept := np.isin(numbers, chosen)).any():
+            among = Origin(f"The sample of {origin.name}")
+            yield _QueryBatch(among, numbers[kept], batch.about(kept))
+
+
+def _counted(batches: Iterator[_QueryBatch], total: int) -> Iterator[_QueryBatch]:
+    with progress("Explaining", total, "queries") as advance:
+        for queries in batches:
+            yield queries
+            advance(len(queries.numbers))
+
+
+def _write_table(
+    index: Index, batches: Iterator[_QueryBatch], out: Location, options: Options
+) -> tuple[int, int]:
     checkpoints, keys, schema = Checkpoints(out), [], None
     unanswered = resumed = 0
-    with progress("Explaining", total, "queries") as advance:
-        for batch in batches:
-            # The key covers all that the answer depends on, so a stale answer is never found.
-            key = digest(__version__, index.fingerprint, options, *batch)
-            if (table := checkpoints.find(key)) is None:
-                checkpoints.save(key, table := batch.explain(index, options))
-            else:
-                resumed += len(batch.inputs)
-            keys.append(key)
-            schema = common_schema(schema or table.schema, table.schema, batch.origin.name)
-            unanswered += table["row"].null_count
-            advance(len(batch.inputs))
+    for queries in batches:
+        keys.append(key := queries.key(index, options))
+        if (table := checkpoints.find(key)) is None:
+            columns = queries.explain(index, options).columns()
+            table = result_table(columns, queries.numbers, queries.batch.columns.get("ids"))
+            checkpoints.save(key, table)
+        else:
+            resumed += len(queries.numbers)
+        schema = common_schema(schema or table.schema, table.schema, queries.origin.name)
+        unanswered += table["row"].null_count
     write_tables(out, schema, map(checkpoints.load, keys))
     checkpoints.clear()
-    return Explained(total, unanswered, resumed)
+    return unanswered, resumed
+
+
+def _write_page(
+    index: Index, batches: Iterator[_QueryBatch], out: Location, options: Options
+) -> tuple[int, int]:
+    unanswered = 0
+
+    def lines() -> Iterator[Line]:
+        nonlocal unanswered
+        for queries in batches:
+            result = queries.explain(index, options)
+            unanswered += int((~result.found[:, 0]).sum())
+            yield from result.lines(queries.numbers)
+
+    write_report(out, index.casebook, options.method, lines())
+    return unanswered, 0

@@ -1,6 +1,5 @@
 """The whole product on scikit-learn's handwritten digits (Alpaydin and Kaynak, UCI)."""
 
-import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,15 +8,11 @@ import numpy as np
 
 from kleor_dist.api import build_index
 from kleor_dist.errors import requiring
-from kleor_dist.explanation import Explanation
-from kleor_dist.index import Index
 from kleor_dist.jobs.clusters import connect
 from kleor_dist.projections import LatentSpaceProjection
 from kleor_dist.projections.keras_runtime import import_keras
-from kleor_dist.report.figures import image_grid
-from kleor_dist.storage import open_storage
 
-_HELD_OUT, _SHOWN, _K = 200, 6, 3
+_HELD_OUT, _K = 200, 3
 
 
 def run_demo(folder: Path, say: Callable[[str], object]) -> None:
@@ -37,8 +32,8 @@ def run_demo(folder: Path, say: Callable[[str], object]) -> None:
         )
         result = index.explain(queries, k=_K)
     say(f"Explained {len(result)} held-out digits; {result.found[:, 0].sum()} have a semi-factual")
-    open_storage(folder).write("explanations.png", [_picture(index, queries, result)])
-    say(f"Saved {folder / 'explanations.png'}")
+    result.save_report(folder / "report.html")
+    say(f"Open {folder / 'report.html'} to see them")
 
 
 def _train(images: np.ndarray, labels: np.ndarray) -> Any:
@@ -55,14 +50,3 @@ def _train(images: np.ndarray, labels: np.ndarray) -> Any:
     model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy")
     model.fit(images, labels, epochs=10, batch_size=64, verbose=0)
     return model
-
-
-def _picture(index: Index, queries: np.ndarray, result: Explanation) -> bytes:
-    rows = np.column_stack([result.rows, result.nun_rows])[:_SHOWN]
-    images = np.ma.concatenate([queries[:_SHOWN, None], index.cases(rows)], axis=1)
-    classes = np.column_stack([result.targets[:_SHOWN], index.targets(rows)])
-    headings = ["query", *(f"semi-factual {rank + 1}" for rank in range(_K)), "nearest unlike"]
-    captions = [[f"predicted {each}" for each in line] for line in classes]
-    picture = io.BytesIO()
-    image_grid(images[..., 0], headings, captions).savefig(picture, dpi=110)
-    return picture.getvalue()

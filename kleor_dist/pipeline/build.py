@@ -5,23 +5,38 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from kleor_dist.arrays import digest
 from kleor_dist.errors import DamagedStore, InvalidInput
 from kleor_dist.pipeline.forecast import require_room
 from kleor_dist.pipeline.ingest import name_of, with_columns
-from kleor_dist.pipeline.packing import pack
+from kleor_dist.pipeline.packing import Packer
 from kleor_dist.pipeline.planning import Plan, plan_build, run_on_parts
 from kleor_dist.pipeline.projecting import stored_projector
 from kleor_dist.pipeline.recipe import Recipe
 from kleor_dist.pipeline.runners import InProcess, Runner, run_all
+from kleor_dist.pipeline.scaling import changed_columns, merge_columns
 from kleor_dist.progress import log
+from kleor_dist.schema import ROLES
 from kleor_dist.sources.base import Source
 from kleor_dist.sources.checks import Origin
+from kleor_dist.sources.formats import holds_arrays
 from kleor_dist.storage import Storage
 from kleor_dist.store import versions
 from kleor_dist.store.damage import settle_damage
 from kleor_dist.store.leases import writing
-from kleor_dist.store.manifest import TEXT, BuildCounts, Contents, Manifest, Shard, StoredArray
+from kleor_dist.store.manifest import (
+    TEXT,
+    BuildCounts,
+    Classes,
+    Contents,
+    Manifest,
+    Shard,
+    StoredArray,
+)
 from kleor_dist.store.reruns import Rerun, record_rerun, touched_files
+from kleor_dist.store.zarr_arrays import read_array
 
 Place = tuple[str, int]  # a shard's file and offset
 
@@ -59,12 +74,29 @@ def _attempt(
         contents, partitions_built = _carry_out(runner, storage, recipe, plan, projected)
         count = sum((shard.file, shard.offset) in projected for shard in contents.shards)
         devices = tuple(sorted(set(projected.values())))
-        counts = BuildCounts(count, len(contents.shards) - count, partitions_built, devices)
+        rescaled = _rescaled_columns(plan, contents)
+        reused = len(contents.shards) - count
+        counts = BuildCounts(count, reused, partitions_built, devices, rescaled)
         manifest = _commit(storage, plan, contents, counts) if lease.unbroken else None
         if manifest is None:
             return None
         settle_damage(storage, contents, plan.listing, plan.lost)
+    _tell(contents, counts)
     return Built(manifest, counts, plan.source)
+
+
+def _rescaled_columns(plan: Plan, contents: Contents) -> tuple[str, ...]:
+    if plan.base is None or contents.projection:
+        return ()
+    return changed_columns(plan.base.contents.table, contents.table)
+
+
+def _tell(contents: Contents, counts: BuildCounts) -> None:
+    if counts.rescaled_columns:
+        names = ", ".join(counts.rescaled_columns)
+        log.warning("The range or categories of %s changed, so all partitions were rebuilt.", names)
+    if skipped := sum(len(shard.skipped) for shard in contents.shards):
+        log.warning("Skipped %d of %d cases, which no search will find.", skipped, contents.rows)
 
 
 def _commit(
@@ -97,18 +129,23 @@ def _carry_out(
     shards = sorted(
         [*plan.unchanged, *(each.shard for each in ingested)], key=lambda s: (s.file, s.offset)
     )
-    shards = _with_given_columns(storage, recipe, shards)
+    shards = _with_one_kind_of_key(storage, _with_given_columns(storage, recipe, shards))
     _require_agreement(shards)
+    table = merge_columns(shards, scale=recipe.scale, projected=projection is not None)
+    if table and not projection:
+        scaling = digest(table)
+        shards = [replace(shard, scaling=scaling) for shard in shards]
 
-    kept, built = pack(runner, storage, recipe.distance, shards, plan.partitions)
+    kept, built = Packer(storage, recipe.distance, table).update(runner, shards, plan.partitions)
     contents = Contents(
         recipe.distance,
         projection,
         plan.source.locations,
-        recipe.named_columns,
+        plan.source.reading,
         plan.shard_rows,
         tuple(shards),
         (*kept, *built),
+        table,
     )
     return contents, len(built)
 
@@ -129,6 +166,23 @@ def _with_given_columns(storage: Storage, recipe: Recipe, shards: list[Shard]) -
     return run_all(InProcess(), tasks, "Storing columns", "shards")
 
 
+def _with_one_kind_of_key(storage: Storage, shards: list[Shard]) -> list[Shard]:
+    """A file may happen to hold only names that look like numbers, where others show them text."""
+
+    def keys(shard: Shard, role: str) -> StoredArray | None:
+        column: Classes | StoredArray | None = getattr(shard, role)
+        return column.keys if isinstance(column, Classes) else column
+
+    for role in ROLES:
+        stored = [keys(shard, role) for shard in shards]
+        if any(array and array.dtype == TEXT for array in stored):
+            for number, (shard, array) in enumerate(zip(shards, stored, strict=True)):
+                if array and array.dtype == "int64" and not holds_arrays(shard.file):
+                    text = read_array(storage, array).astype(str)
+                    shards[number] = with_columns(storage, shard, {role: text}, Origin(shard.file))
+    return shards
+
+
 def _kind(array: StoredArray | None) -> str:
     if array is None:
         return "none"
@@ -147,6 +201,10 @@ _MUST_AGREE: dict[str, Callable[[Shard], object]] = {
 
 
 def _require_agreement(shards: Sequence[Shard]) -> None:
+    if shards and all(len(shard.skipped) == shard.rows for shard in shards):
+        raise InvalidInput(
+            f"Every case was skipped; the first for this: {shards[0].skipped[0][1]}."
+        )
     for what, measure in _MUST_AGREE.items():
         files = {measure(shard): name_of(shard.file) for shard in shards}
         found = [f"{value} in {file}" for value, file in files.items() if value is not None]

@@ -10,12 +10,22 @@ from msgspec.structs import replace
 from kleor_dist.arrays import digest
 from kleor_dist.errors import InvalidInput
 from kleor_dist.pipeline.projecting import PROBE_ROWS, Probe, project
+from kleor_dist.pipeline.scaling import measured
 from kleor_dist.projections.base import Projector
 from kleor_dist.sources.base import Batch, Extent, Part
-from kleor_dist.sources.checks import ClassKeys, Origin, as_classes, as_column, as_ids
+from kleor_dist.sources.checks import (
+    NOT_FINITE,
+    ClassKeys,
+    Origin,
+    as_classes,
+    as_column,
+    as_ids,
+    not_finite,
+    with_stand_ins,
+)
 from kleor_dist.storage import Storage
-from kleor_dist.store.manifest import Classes, Projected, Shard
-from kleor_dist.store.receipts import redeem, shard_receipt, write_receipt
+from kleor_dist.store.manifest import Classes, Projected, Shard, StoredArray
+from kleor_dist.store.receipts import NO_PROJECTION, redeem, shard_receipt, write_receipt
 from kleor_dist.store.zarr_arrays import write_array
 
 NO_TARGETS = (
@@ -60,9 +70,10 @@ class Ingest:
     projection_fingerprint: str
     uses_targets: bool
     targets_given: bool
+    skip_errors: bool
 
     def probe(self, part: Part) -> Probe:
-        batch, rows = next(part.read()), slice(PROBE_ROWS)
+        batch, rows = next(self._read(part)), slice(PROBE_ROWS)
         inputs, targets = batch.inputs[rows].copy(), self._targets(part, batch)
         targets = targets and targets.about(rows)
         origin = Origin(name_of(part.extent.file))
@@ -73,12 +84,26 @@ class Ingest:
         """The row counts of the shards that `ingest` would project. Writes nothing."""
         return [
             len(batch.inputs)
-            for batch in part.read()
+            for batch in self._read(part)
             if not redeem(self.storage, self._receipt(part, batch, digest(batch.inputs)), Projected)
         ]
 
     def ingest(self, part: Part) -> list[Ingested]:
-        return [self._ingest(part, batch) for batch in part.read()]
+        return [self._ingest(part, batch) for batch in self._read(part)]
+
+    def _read(self, part: Part) -> Iterator[Batch]:
+        for batch in part.read():
+            text = [column.name for column in batch.table if column.categories is not None]
+            if text and self.projection_fingerprint != NO_PROJECTION:
+                raise InvalidInput(
+                    f"Column {text[0]!r} of {part.extent.file or 'the table'} holds categories, "
+                    "but a model takes numbers; name its inputs in features (--features)."
+                )
+            skipped = batch.skipped
+            if self.skip_errors:
+                rows = np.flatnonzero(not_finite(batch.inputs)).tolist()
+                skipped = {**dict.fromkeys(rows, NOT_FINITE), **skipped}
+            yield batch._replace(inputs=with_stand_ins(batch.inputs, skipped), skipped=skipped)
 
     def _ingest(self, part: Part, batch: Batch) -> Ingested:
         extent, input_digest = part.extent, digest(batch.inputs)
@@ -87,14 +112,33 @@ class Ingest:
         if not projected:
             projected, device = self._project(part, batch)
             write_receipt(self.storage, receipt, projected)
-        if not (self.targets_given or projected.predictions or "targets" in batch.columns):
-            raise InvalidInput(NO_TARGETS.format(extent.file or "The array"))
+        columns = batch.columns
+        if not (self.targets_given or projected.predictions or "targets" in columns):
+            if not (batch.images and "labels" in columns):
+                raise InvalidInput(NO_TARGETS.format(extent.file or "The source"))
+            columns = columns | {"targets": columns["labels"]}
         shape, dtype = batch.inputs.shape[1:], batch.inputs.dtype.str
         shard = Shard(
-            extent.file, extent.fingerprint, batch.offset, shape, dtype, input_digest, projected
+            extent.file,
+            extent.fingerprint,
+            batch.offset,
+            shape,
+            dtype,
+            input_digest,
+            projected,
+            columns=batch.table and measured(batch.table, batch.inputs),
+            skipped=tuple(sorted(batch.skipped.items())),
+            images=self._write_image_keys(batch),
         )
         origin = Origin(extent.file, batch.offset)
-        return Ingested(with_columns(self.storage, shard, batch.columns, origin), device)
+        return Ingested(with_columns(self.storage, shard, columns, origin), device)
+
+    def _write_image_keys(self, batch: Batch) -> StoredArray | None:
+        if not batch.images or self.projection_fingerprint == NO_PROJECTION:
+            return None  # The features are the images.
+        pairs = zip(batch.inputs, batch.images, strict=True)
+        keys = [f"{digest(pixels)} {name}" for pixels, name in pairs]
+        return write_array(self.storage, "ids", np.array(keys))
 
     def _project(self, part: Part, batch: Batch) -> tuple[Projected, str]:
         origin = Origin(name_of(part.extent.file), batch.offset)

@@ -1,6 +1,7 @@
 """Grouping shards into partitions, and compacting those as shards come and go."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,8 @@ from kleor_dist import host
 from kleor_dist.kernels.layout import lay_out
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.pipeline.runners import Runner, Worker, run_all
+from kleor_dist.pipeline.scaling import searched_features
+from kleor_dist.schema import TableSchema
 from kleor_dist.storage import Storage
 from kleor_dist.store.manifest import Shard, StoredPartition
 from kleor_dist.store.partitions import write_partition
@@ -20,22 +23,60 @@ _MIN_ROW_BYTES = 256  # However narrow the features, laying out a row takes abou
 _MIN_LIVE_SHARE = 0.75
 _GROWTH = 4
 
+ClassReader = Callable[[Storage, Shard], np.ndarray]
 
-def pack(
-    runner: Runner,
-    storage: Storage,
-    distance: str,
-    shards: Sequence[Shard],
-    existing: Iterable[StoredPartition],
-) -> tuple[list[StoredPartition], list[StoredPartition]]:
-    """The existing partitions worth keeping, and new ones for all the shards that those lack."""
-    by_key = {shard.key: shard for shard in shards}
-    capacity = partition_bytes(runner.workers())
-    kept = _worth_keeping(by_key, existing, capacity)
-    groups = _group(_left_out(by_key, kept), capacity)
-    tasks = [partial(_build_partition, storage, distance, group) for group in groups]
-    sizes = [sum(shard.rows for shard in group) for group in groups]
-    return kept, run_all(runner, tasks, "Laying out", "cases", sizes)
+
+def predicted_classes(storage: Storage, shard: Shard) -> np.ndarray:
+    return read_array(storage, shard.classes.keys)
+
+
+@dataclass(frozen=True)
+class Packer:
+    storage: Storage
+    distance: str
+    table: TableSchema | None
+    classes_of: ClassReader = predicted_classes
+
+    def update(
+        self, runner: Runner, shards: Sequence[Shard], existing: Iterable[StoredPartition]
+    ) -> tuple[list[StoredPartition], list[StoredPartition]]:
+        """The existing partitions worth keeping, and new ones for the shards that those lack."""
+        by_key = _searchable(shards)
+        kept = _worth_keeping(by_key, existing, partition_bytes(runner.workers()))
+        return kept, self._run(runner, self._resume, _left_out(by_key, kept))
+
+    def pack(self, runner: Runner, shards: Sequence[Shard]) -> list[StoredPartition]:
+        """Partitions that no build will find, and so are the caller's to delete."""
+        return self._run(runner, self._write, list(_searchable(shards).values()))
+
+    def _run(
+        self, runner: Runner, task: Callable[[list[Shard]], StoredPartition], shards: list[Shard]
+    ) -> list[StoredPartition]:
+        groups = _group(shards, partition_bytes(runner.workers()))
+        sizes = [sum(shard.rows for shard in group) for group in groups]
+        return run_all(runner, [partial(task, g) for g in groups], "Laying out", "cases", sizes)
+
+    def _resume(self, shards: list[Shard]) -> StoredPartition:
+        receipt = partition_receipt(self.distance, tuple(shard.key for shard in shards))
+        if not (partition := redeem(self.storage, receipt, StoredPartition)):
+            partition = self._write(shards)
+            write_receipt(self.storage, receipt, partition)
+        return partition
+
+    def _write(self, shards: list[Shard]) -> StoredPartition:
+        offsets = {shard.key: shard.eligible for shard in shards}
+        dtype = np.result_type(*{shard.features.dtype for shard in shards})
+        features = np.empty((sum(map(len, offsets.values())), shards[0].features.shape[1]), dtype)
+        start, classes = 0, []
+        for shard, eligible in zip(shards, offsets.values(), strict=True):
+            rows = searched_features(self.storage, shard, self.table)
+            features[start : start + len(eligible)] = rows[eligible] if shard.skipped else rows
+            classes.append(self.classes_of(self.storage, shard)[eligible])
+            start += len(eligible)
+        metric = Metric.named(self.distance, len(self.table.categorical) if self.table else 0)
+        with host.single_threaded_blas():
+            layout = lay_out(metric, features, np.concatenate(classes))
+        return write_partition(self.storage, offsets, features, layout)
 
 
 def repacked(
@@ -44,8 +85,8 @@ def repacked(
     existing: Iterable[StoredPartition],
     arriving: Iterable[tuple[int, int]],
 ) -> list[Shard]:
-    """The shards that `pack` would lay out again, if more of these (rows, row bytes) came."""
-    by_key = {shard.key: shard for shard in shards}
+    """The shards that an update would lay out again, if more of these (rows, row bytes) came."""
+    by_key = _searchable(shards)
     added = sum(rows * max(row_bytes, _MIN_ROW_BYTES) for rows, row_bytes in arriving)
     return _left_out(
         by_key, _worth_keeping(by_key, existing, partition_bytes(runner.workers()), added)
@@ -98,20 +139,5 @@ def _group(shards: Sequence[Shard], capacity: int) -> list[list[Shard]]:
     return list(groups.values())
 
 
-def _build_partition(storage: Storage, distance: str, shards: list[Shard]) -> StoredPartition:
-    shard_rows = {shard.key: shard.rows for shard in shards}
-    receipt = partition_receipt(distance, tuple(shard_rows))
-    if finished := redeem(storage, receipt, StoredPartition):
-        return finished
-    dtype = np.result_type(*{shard.features.dtype for shard in shards})
-    features = np.empty((sum(shard_rows.values()), shards[0].features.shape[1]), dtype)
-    start = 0
-    for shard in shards:
-        features[start : start + shard.rows] = read_array(storage, shard.features)
-        start += shard.rows
-    classes = np.concatenate([read_array(storage, shard.classes.keys).copy() for shard in shards])
-    with host.single_threaded_blas():
-        layout = lay_out(Metric.named(distance), features, classes)
-    partition = write_partition(storage, shard_rows, features, layout)
-    write_receipt(storage, receipt, partition)
-    return partition
+def _searchable(shards: Iterable[Shard]) -> dict[str, Shard]:
+    return {shard.key: shard for shard in shards if len(shard.skipped) < shard.rows}

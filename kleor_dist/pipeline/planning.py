@@ -10,9 +10,10 @@ from kleor_dist.pipeline.ingest import NO_TARGETS
 from kleor_dist.pipeline.projecting import Probe, require_same_projection
 from kleor_dist.pipeline.recipe import Recipe
 from kleor_dist.pipeline.runners import InProcess, Result, Runner, run_all
+from kleor_dist.schema import Reading
 from kleor_dist.sources import open_source
 from kleor_dist.sources.base import Part, ShardSize, Source
-from kleor_dist.sources.memory import is_lazy
+from kleor_dist.sources.memory import ArraySource, is_lazy
 from kleor_dist.storage import FileInfo, Storage
 from kleor_dist.store import versions
 from kleor_dist.store.damage import lost_files
@@ -44,10 +45,13 @@ def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
     listing = storage.walk()
     lost = lost_files(storage, base.contents.files, listing) if base else set()
     lost.update(map(versions.manifest_path, range(base.version + 1 if base else 1, latest + 1)))
-    source = recipe.open_source(storage)
+    source = recipe.open_source(storage, base.contents if base else None)
     fingerprints = _list_source(storage, source, base)
+    if fingerprints and source.reading.image_shape:
+        recipe.require_usable_images(source.reading.image_shape)
 
-    unchanged = _unchanged_shards(storage, base, recipe, fingerprints, lost)
+    comparable = base if base and base.contents.reading == source.reading else None
+    unchanged = _unchanged_shards(storage, comparable, recipe, fingerprints, lost)
     done = {shard.file for shard in unchanged}
     changed = {file: mark for file, mark in fingerprints.items() if file not in done}
     shard_rows = recipe.shard_rows or (base.contents.shard_rows if base else None)
@@ -60,7 +64,7 @@ def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
     rows = sum(shard.rows for shard in unchanged) + sum(part.extent.rows for part in parts)
     _require_most_rows(base, recipe, rows)
     if rows and not (
-        source.locations
+        not isinstance(source, ArraySource)
         or projection
         or "targets" in recipe.given_columns
         or (probe and probe.predicts)
@@ -109,7 +113,7 @@ def _list_source(storage: Storage, source: Source, base: Manifest | None) -> dic
 
 def _has_files(storage: Storage, location: str) -> bool:
     try:
-        return bool(open_source(location, {}, storage.url).list())
+        return bool(open_source(location, Reading(), storage.url).list())
     except NotFound:
         return False
 
@@ -135,7 +139,7 @@ def _unchanged_shards(
         return []
     contents = with_fingerprints(base.contents, last_run(storage, base).fingerprints)
     projection = contents.projection.fingerprint if contents.projection else NO_PROJECTION
-    if projection != recipe.projection.fingerprint or contents.columns != recipe.named_columns:
+    if projection != recipe.projection.fingerprint:
         return []
     if recipe.shard_rows not in (None, contents.shard_rows):
         return []
@@ -182,7 +186,9 @@ def _probe(
 
 def _split(runner: Runner, source: Source, size: ShardSize, files: dict[str, str]) -> list[Part]:
     tasks = [partial(source.split, size, file, fingerprint) for file, fingerprint in files.items()]
-    splits = run_all(runner if source.locations else InProcess(1), tasks, "Listing", "files")
+    splits = run_all(
+        runner if source.splits_on_workers else InProcess(1), tasks, "Listing", "files"
+    )
     return [part for parts in splits for part in parts]
 
 
@@ -191,4 +197,6 @@ def _require_one_shape(shards: Sequence[Shard], parts: Sequence[Part]) -> None:
     files |= {part.extent.input_shape: part.extent.file for part in parts}
     if len(files) > 1:
         found = " but ".join(f"{shape} in {file}" for shape, file in list(files.items())[:2])
-        raise InvalidInput(f"All cases must have one shape; they have {found}.")
+        raise InvalidInput(
+            f"All cases must have one shape, and tables the same columns; they have {found}."
+        )

@@ -1,5 +1,6 @@
 """Between the projection that a user gives and the one that a store records."""
 
+import dataclasses
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
 from kleor_dist.errors import InvalidInput
+from kleor_dist.limits import require_choice
+from kleor_dist.pipeline.preprocessing import PREPROCESSORS, model_input_shape, preprocessed
 from kleor_dist.projections.archives import fingerprint_model
 from kleor_dist.projections.base import FunctionProjector, Projector, takes_targets, unprojected
 from kleor_dist.projections.generic import Projection
@@ -74,10 +77,38 @@ class GivenProjection:
     layer: Layer = -1
     weighting: str | None = None
     device: str = "auto"
+    preprocess: str | None = None  # by name; a function is part of `unstorable`
+    is_preprocessed: bool = False
+    is_model: bool = False
+    input_shape: tuple[int | None, ...] = ()  # the model's, if it says
 
     @classmethod
-    def of(cls, projection: Any, version: str | None, device: str = "auto") -> "GivenProjection":
-        storable = isinstance(projection, ModelProjection) and projection.storable
+    def of(
+        cls, projection: Any, version: str | None, device: str = "auto", preprocess: Any = None
+    ) -> "GivenProjection":
+        if not (preprocess is None or callable(preprocess)):
+            require_choice("preprocess", preprocess, PREPROCESSORS)
+        if projection is None and preprocess not in (None, "none"):
+            raise InvalidInput("preprocess needs a model; without one, pixels count as they are.")
+        given = cls._bare(projection, version, device, may_store=not callable(preprocess))
+        if projection is None:
+            return given
+        changes: dict[str, Any] = {"is_preprocessed": preprocess is not None}
+        if isinstance(projection, ModelProjection):
+            changes |= {"is_model": True, "input_shape": _input_shape(projection, given.archive)}
+        if given.unstorable and callable(preprocess):
+            changes["unstorable"] = preprocessed(given.unstorable, preprocess)
+            changes["description"] = f"{given.description} and a preprocess function"
+        elif preprocess:
+            changes["preprocess"] = preprocess
+            changes["fingerprint"] = digest(given.fingerprint, preprocess)
+        return dataclasses.replace(given, **changes)
+
+    @classmethod
+    def _bare(
+        cls, projection: Any, version: str | None, device: str, *, may_store: bool
+    ) -> "GivenProjection":
+        storable = may_store and isinstance(projection, ModelProjection) and projection.storable
         if version is not None and (projection is None or storable):
             raise InvalidInput(
                 "projection_version is only for a callable; a Keras model is fingerprinted."
@@ -110,11 +141,13 @@ class GivenProjection:
     def projector(self) -> Projector:
         """One that carries the model with it, for use before the store has it."""
         if self.archive is None:
-            return self.unstorable or unprojected
+            return preprocessed(self.unstorable or unprojected, self.preprocess)
         return _keras_projector(self, partial(bytes, self.archive), self.device)
 
     def store(self, storage: Storage, probe: Probe) -> StoredProjection:
-        stored = StoredProjection(self.fingerprint, self.description, probe.features[0].nbytes)
+        stored = StoredProjection(
+            self.fingerprint, self.description, probe.features[0].nbytes, preprocess=self.preprocess
+        )
         if self.archive is None:
             arrays = {"probe_inputs": probe.inputs, "probe_features": probe.features}
             arrays |= {"probe_targets": probe.targets.as_given} if probe.targets else {}
@@ -122,6 +155,12 @@ class GivenProjection:
         model = describe(f"{MODELS}/{digest(self.archive)}.keras", self.archive)
         ensure_file(storage, model, self.archive)
         return replace(stored, model=model, layer=self.layer, weighting=self.weighting)
+
+
+def _input_shape(projection: ModelProjection, archive: bytes | None) -> tuple[int | None, ...]:
+    if isinstance(projection.model, str):
+        return model_input_shape(archive or projection.archive())
+    return tuple(getattr(projection.model, "input_shape", ())[1:])
 
 
 def stored_projector(
@@ -137,7 +176,7 @@ def stored_projector(
             f"This index was built with the {stored.description}; "
             "pass the same one as open_index(..., projection=)."
         )
-    return given.unstorable
+    return preprocessed(given.unstorable, stored.preprocess)
 
 
 def _keras_projector(
@@ -145,7 +184,10 @@ def _keras_projector(
 ) -> Projector:
     weighting = WEIGHTINGS[model.weighting] if model.weighting else None
     objects = imported_custom_objects(read_archive())
-    return KerasProjector(model.fingerprint, read_archive, model.layer, weighting, objects, device)
+    projector = KerasProjector(
+        model.fingerprint, read_archive, model.layer, weighting, objects, device
+    )
+    return preprocessed(projector, model.preprocess)
 
 
 def require_same_projection(
@@ -157,7 +199,8 @@ def require_same_projection(
         inputs = read_array(storage, stored.probe_inputs)
         origin, kept = Origin("The stored probes"), stored.probe_targets
         targets = as_classes(read_array(storage, kept), origin) if kept else None
-        features = project(given.unstorable, inputs, targets, origin).features
+        projector = preprocessed(given.unstorable, given.preprocess)
+        features = project(projector, inputs, targets, origin).features
         # Against the probes' spread, as a large offset would hide any difference.
         allowed = _PROBE_TOLERANCE * np.ptp(expected, axis=0).max() + 1e-6 * np.abs(expected).max()
         same = features.shape == expected.shape and np.abs(features - expected).max() <= allowed

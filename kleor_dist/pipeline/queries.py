@@ -1,9 +1,10 @@
 """Checking queries, and projecting them into the space of a version."""
 
 import math
-from contextlib import suppress
+import re
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,35 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.pipeline.projecting import project
 from kleor_dist.pipeline.runners import Runner, run_all
 from kleor_dist.projections.base import Projector, unprojected
+from kleor_dist.schema import Reading
 from kleor_dist.sources.base import ShardSize
-from kleor_dist.sources.checks import ClassKeys, Origin, as_array, as_classes, check_inputs
-from kleor_dist.store.manifest import TEXT, Shard
+from kleor_dist.sources.checks import (
+    WHOLE_NUMBER,
+    ClassKeys,
+    Origin,
+    as_array,
+    as_classes,
+    check_inputs,
+)
+from kleor_dist.store.manifest import TEXT, Contents, Shard
 
 _TASK_QUERIES = 1024
 _BATCH_QUERIES = 256  # A model pads a smaller task to this.
+
+
+def query_reading(contents: Contents, roles: dict[str, str]) -> Reading:
+    """Reads other files as the version's were read, however little they show of their types."""
+    cases, table = contents.reading, contents.table
+    features, categorical = (table.names, table.categorical) if table else (cases.features, ())
+    return Reading(roles, features, categorical, cases.image_shape, indexed_roles=cases.roles)
+
+
+def require_raw_pixels(queries: np.ndarray) -> None:
+    if queries.dtype.kind == "f" and (queries.min() < 0 or 0 < queries.max() <= 1):
+        raise InvalidInput(
+            "The cases were image files, so give the queries' pixels as 0 to 255; "
+            "the index applies its own preprocess."
+        )
 
 
 def shape_queries(inputs: Any, expected: tuple[int, ...]) -> np.ndarray:
@@ -36,60 +60,64 @@ def shape_queries(inputs: Any, expected: tuple[int, ...]) -> np.ndarray:
     return queries.reshape(len(queries), *expected)
 
 
-def read_query_classes(targets: Any, count: int, like: Shard, origin: Origin) -> ClassKeys:
-    """The queries' targets, in the form in which the cases' were given."""
-    keys, width, scores = as_classes(targets, origin._replace(name=f"{origin.name}, as targets"))
-    if len(keys) != count:
-        raise InvalidInput(
-            f"There are {count:,} queries but {len(keys):,} targets; give one for each."
-        )
-    columns = like.classes.count
-    if width and columns not in (0, width):
-        raise InvalidInput(
-            f"The queries' targets have {width} columns, but the cases' have {columns}."
-        )
-    require_comparable(keys, like, "the queries' targets")
-    return ClassKeys(keys, columns, scores if columns else None)
+class QueryClasses(NamedTuple):
+    """Puts the queries' classes in the form that the cases' have."""
 
+    like: Shard
+    known: Callable[[], np.ndarray]  # the cases' classes, which take some reading
 
-def read_against(against: Any, count: int, like: Shard) -> np.ndarray:
-    """One class for each query, from one for all or one each."""
-    values = as_array(against, "against")
-    keys = as_classes(values.reshape(-1) if values.ndim == 0 else values, Origin("against")).keys
-    if keys.dtype.kind == "U" and like.classes.keys.dtype != TEXT:
-        with suppress(ValueError):  # A command line gives ids as text.
-            keys = keys.astype(np.int64)
-    if len(keys) not in (1, count):
-        raise InvalidInput(f"against has {len(keys):,} classes; give one, or one for each query.")
-    require_comparable(keys, like, "against")
-    return np.broadcast_to(keys, count)
+    def targets(self, targets: Any, count: int, origin: Origin) -> ClassKeys:
+        origin = origin._replace(name=f"{origin.name}, as targets")
+        keys, width, scores = as_classes(targets, origin)
+        if len(keys) != count:
+            raise InvalidInput(
+                f"There are {count:,} queries but {len(keys):,} targets; give one for each."
+            )
+        columns = self.like.classes.count
+        if width and columns not in (0, width):
+            raise InvalidInput(
+                f"The queries' targets have {width} columns, but the cases' have {columns}."
+            )
+        keys = self._comparable(keys, "the queries' targets")
+        return ClassKeys(keys, columns, scores if columns else None)
 
+    def against(self, against: Any, count: int) -> np.ndarray:
+        """One class for each query, from one for all or one each."""
+        keys = as_classes(np.atleast_1d(as_array(against, "against")), Origin("against")).keys
+        if len(keys) not in (1, count):
+            raise InvalidInput(
+                f"against has {len(keys):,} classes; give one, or one for each query."
+            )
+        return np.broadcast_to(self._comparable(keys, "against"), count)
 
-def settle_classes(
-    given: ClassKeys | None, predicted: np.ndarray | None, count: int, like: Shard, *, needed: bool
-) -> np.ndarray:
-    """The queries' classes; masked if they are neither known nor needed."""
-    if given:
-        return given.keys
-    if predicted is not None:
-        require_comparable(predicted, like, "the queries' targets")
-        return predicted
-    if needed:
-        raise InvalidInput(
-            "This index has no classifier to predict the queries' classes; give their targets."
-        )
-    return np.ma.MaskedArray(np.full(count, -1), mask=True)
+    def settle(
+        self, given: ClassKeys | None, predicted: np.ndarray | None, count: int, *, needed: bool
+    ) -> np.ndarray:
+        """The queries' classes; masked if they are neither known nor needed."""
+        if given:
+            return given.keys
+        if predicted is not None:
+            return self._comparable(predicted, "the queries' targets")
+        if needed:
+            raise InvalidInput(
+                "This index has no classifier to predict the queries' classes; give their targets."
+            )
+        return np.ma.MaskedArray(np.full(count, -1), mask=True)
 
-
-def require_comparable(classes: np.ndarray, like: Shard, name: str) -> None:
-    kinds = [
-        "names" if text else "ids"
-        for text in (classes.dtype.kind == "U", like.classes.keys.dtype == TEXT)
-    ]
-    if kinds[0] != kinds[1]:
-        raise InvalidInput(
-            f"The cases have class {kinds[1]}, not {kinds[0]}; give {name} as {kinds[1]}."
-        )
+    def _comparable(self, classes: np.ndarray, name: str) -> np.ndarray:
+        """Class 3 is class "3": a file or command line cannot show which it means."""
+        named = self.like.classes.keys.dtype == TEXT
+        if named == (classes.dtype.kind == "U"):
+            return classes
+        if not named and all(re.fullmatch(WHOLE_NUMBER, key) for key in np.unique(classes)):
+            return classes.astype(np.int64)
+        text = classes.astype(str)
+        if self.like.classes.count or not np.isin(text, self.known().astype(str)).any():
+            theirs, ours = ("names", "ids") if named else ("ids", "names")
+            raise InvalidInput(
+                f"The cases have class {theirs}, not {ours}; give {name} as {theirs}."
+            )
+        return text
 
 
 def project_queries(

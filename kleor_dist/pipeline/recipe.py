@@ -1,5 +1,6 @@
 """What a build is asked to make, checked once."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +8,22 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from kleor_dist.errors import InvalidInput
-from kleor_dist.limits import require_count
+from kleor_dist.limits import MAX_IMAGE_PIXELS, MAX_WIDTH, require_count
 from kleor_dist.pipeline.ingest import Ingest, TargetedPart, read_column
 from kleor_dist.pipeline.projecting import GivenProjection
 from kleor_dist.projections.base import Projector, unprojected
+from kleor_dist.schema import Reading
 from kleor_dist.sources import open_source
 from kleor_dist.sources.base import Part, Source
 from kleor_dist.sources.checks import ClassKeys, Origin
 from kleor_dist.sources.files import read_npy
+from kleor_dist.sources.image_folders import Grouping
 from kleor_dist.storage import Storage
+from kleor_dist.store.manifest import Contents
+from kleor_dist.store.receipts import NO_PROJECTION
 
 _MAX_SHARD_ROWS = 2**31 - 1
 
@@ -25,27 +31,56 @@ _MAX_SHARD_ROWS = 2**31 - 1
 @dataclass(frozen=True)
 class Recipe:
     cases: Any
-    named_columns: dict[str, str]  # role -> name in the source's files
+    reading: Reading
     given_columns: dict[str, ClassKeys | np.ndarray]  # role -> a value for every case
     projection: GivenProjection
     distance: str
     shard_rows: int | None
     allow_shrink: bool
+    scale: bool
 
     def __post_init__(self) -> None:
         if self.shard_rows is not None:
             require_count("shard_rows", self.shard_rows, _MAX_SHARD_ROWS)
 
-    def open_source(self, storage: Storage) -> Source:
-        source = open_source(self.cases, self.named_columns, storage.url)
-        named = [name for role, name in self.named_columns.items() if name != role]
-        if named and not source.locations:
-            raise InvalidInput(f"An array has no column {named[0]!r}; pass the values themselves.")
-        return source
+    def open_source(self, storage: Storage, base: Contents | None) -> Source:
+        """Images keep the size and the groups of the last build, so that a new one moves none."""
+        reading, starts = self.reading, []
+        if base and (last := base.reading.image_shape):
+            asked = reading.image_shape
+            if asked or bool(base.projection) == (self.projection.fingerprint != NO_PROJECTION):
+                lengths = zip(asked or last, (*last, 0), strict=False)
+                reading = replace(reading, image_shape=tuple(new or old for new, old in lengths))
+            if self.shard_rows in (None, base.shard_rows):
+                starts = list(dict.fromkeys(shard.file for shard in base.shards))
+        grouping = Grouping(self.shard_rows or (base.shard_rows if base else None), starts)
+        return open_source(self.cases, reading, storage.url, grouping)
+
+    def require_usable_images(self, shape: tuple[int, ...]) -> None:
+        given = self.projection
+        if given.is_model and not given.is_preprocessed:
+            raise InvalidInput(
+                "Say which pixel range the model was trained on, as preprocess (--preprocess): "
+                '"none" for 0 to 255, "0-1", "imagenet", or from Python any function.'
+            )
+        if math.prod(shape) > (
+            MAX_WIDTH if given.fingerprint == NO_PROJECTION else MAX_IMAGE_PIXELS
+        ):
+            raise InvalidInput(
+                f"Images of shape {shape} exceed the limit of {MAX_WIDTH:,} features; "
+                "give a smaller image_size (--image-size)."
+            )
 
     def tasks(self, storage: Storage, projector: Projector = unprojected) -> Ingest:
-        given, targets_given = self.projection, "targets" in self.given_columns
-        return Ingest(storage, projector, given.fingerprint, given.uses_targets, targets_given)
+        given = self.projection
+        return Ingest(
+            storage,
+            projector,
+            given.fingerprint,
+            given.uses_targets,
+            targets_given="targets" in self.given_columns,
+            skip_errors=self.reading.skip_errors,
+        )
 
     def require_rows(self, rows: int) -> None:
         if rows == 0:

@@ -83,7 +83,7 @@ class Share:
         ]
         return cls(
             catalog.storage,
-            Metric.named(contents.distance),
+            Metric.named(contents.distance, contents.categories),
             CustomDistance(distance) if contents.distance == CALLABLE else None,
             device,
             np.result_type(np.float32, *{shard.features.dtype for shard in contents.shards}),

@@ -1,1 +1,1 @@
-"""Plain arrays in; tables and figures out."""
+"""Plain arrays in; tables, sentences, figures and pages out."""

@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import PurePath
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ Format = Callable[[IO[bytes], pa.Schema], AbstractContextManager[WriteTable]]
 
 
 def result_table(
-    columns: dict[str, np.ndarray], first_query: int = 0, query_ids: np.ndarray | None = None
+    columns: dict[str, np.ndarray], numbers: np.ndarray, query_ids: np.ndarray | None
 ) -> pa.Table:
     """A line for each query and rank, from (n, k) or (n, 1) columns that are masked where empty.
 
@@ -28,28 +28,52 @@ def result_table(
     """
     present = ~np.ma.getmaskarray(columns["row"])
     present[:, 0] = True
-    lead = {"query": first_query + np.arange(len(present))[:, None]}
+    lead = {"query": numbers[:, None]}
     if query_ids is not None:
         lead["query_id"] = query_ids[:, None]
 
     def lines(values: np.ndarray) -> np.ndarray:
         return np.broadcast_to(values, present.shape)[present]
 
-    return pa.table(
+    return masked_table(
         {
-            name: pa.array(lines(np.ma.getdata(column)), mask=lines(np.ma.getmaskarray(column)))
+            name: np.ma.MaskedArray(lines(np.ma.getdata(column)), lines(np.ma.getmaskarray(column)))
             for name, column in (lead | columns).items()
         }
     )
 
 
+def masked_table(columns: dict[str, np.ndarray]) -> pa.Table:
+    def cells(column: np.ndarray) -> pa.Array:
+        kind = pa.string() if column.dtype.hasobject else None
+        return pa.array(np.ma.getdata(column), kind, mask=np.ma.getmaskarray(column))
+
+    return pa.table({name: cells(column) for name, column in columns.items()})
+
+
+def to_pandas(table: pa.Table) -> Any:
+    """Whole numbers stay whole beside an empty cell."""
+    import pandas as pd
+
+    kinds = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    return table.to_pandas(types_mapper=kinds.get)
+
+
 def common_schema(earlier: pa.Schema, latest: pa.Schema, file: str) -> pa.Schema:
-    """One that holds both kinds of table. Numbers may widen, but never turn into text or back."""
+    """One that holds both kinds of table. Numbers may widen, and whole ones turn into text."""
     advice = f"The query files must all have the same kind of ids, or none, but {file} differs"
     if earlier.names != latest.names:
         raise InvalidInput(f"{advice}.")
+    text = {field.name for field in (*earlier, *latest) if field.type == pa.string()}
+    schemas = [
+        pa.schema(
+            each.with_type(pa.string()) if each.name in text and each.type == pa.int64() else each
+            for each in schema
+        )
+        for schema in (earlier, latest)
+    ]
     try:
-        return pa.unify_schemas([earlier, latest], promote_options="permissive")
+        return pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:
         raise InvalidInput(f"{advice}: {error}.") from error
 
@@ -58,7 +82,7 @@ def table_format(out: Location) -> Format:
     name = open_parent(out)[1]
     if found := _FORMATS.get(PurePath(name).suffix.lower()):
         return found
-    raise InvalidInput(f"Cannot write {name}: the name must end in {', '.join(_FORMATS)}.")
+    raise InvalidInput(f"Cannot write {name}: the name must end in {', '.join(_FORMATS)} or .html.")
 
 
 def write_tables(out: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

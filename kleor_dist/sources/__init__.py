@@ -1,21 +1,41 @@
-"""Cases in: arrays and files, read shard by shard."""
+"""Cases in: arrays, frames and files, read shard by shard."""
 
 import os
 from typing import Any
 
 import numpy as np
 
+from kleor_dist.schema import Reading
 from kleor_dist.sources.base import Source
 from kleor_dist.sources.checks import as_array
+from kleor_dist.sources.custom import CustomSource, ShardedSource
 from kleor_dist.sources.files import FileSource
+from kleor_dist.sources.image_folders import Grouping
 from kleor_dist.sources.memory import ArraySource, is_lazy
 
 
-def open_source(source: Any, columns: dict[str, str], store_url: str = "") -> Source:
-    paths = [source] if isinstance(source, str | os.PathLike) else source
-    if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
-        return FileSource(paths, columns, skip=store_url)
+def as_paths(value: Any) -> list[Any] | None:
+    paths = [value] if isinstance(value, str | os.PathLike) else value
+    listed = isinstance(paths, list | tuple)
+    return list(paths) if listed and all(isinstance(p, str | os.PathLike) for p in paths) else None
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(type(value), "columns")
+
+
+def open_source(
+    source: Any, reading: Reading, store_url: str = "", grouping: Grouping | None = None
+) -> Source:
+    if (paths := as_paths(source)) is not None:
+        return FileSource(paths, reading, store_url, grouping)
+    if is_frame(source):
+        from kleor_dist.sources.frames import FrameSource
+
+        return FrameSource(source, reading)
+    if not isinstance(source, np.ndarray) and isinstance(source, ShardedSource):
+        return CustomSource(source, reading)
     # Zarr and HDF5 arrays are sliced shard by shard, not loaded whole.
     sliceable = is_lazy(source) or isinstance(getattr(source, "chunks", None), tuple)
     usable = sliceable and isinstance(getattr(source, "dtype", None), np.dtype)
-    return ArraySource(source if usable else as_array(source, "The cases"))
+    return ArraySource(source if usable else as_array(source, "The cases"), reading)

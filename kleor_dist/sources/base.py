@@ -1,13 +1,19 @@
-"""What a build needs of a source."""
+"""What a build needs of a source, and a source of a file."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
-ROLES = ("targets", "labels", "ids")
+from kleor_dist.arrays import spans
+from kleor_dist.schema import Column, Reading
+
 _SHARD_BYTES = 32 * 2**20
 _SHARD_ROWS = 2**16
+WHOLE = 2**62  # the stride of a file that can only be read from its start
 
 
 class Batch(NamedTuple):
@@ -16,6 +22,14 @@ class Batch(NamedTuple):
     offset: int
     inputs: np.ndarray
     columns: dict[str, np.ndarray]  # by role
+    table: tuple[Column, ...] = ()  # what the inputs' columns are, if they have names
+    skipped: Mapping[int, str] = MappingProxyType({})  # why, by position in the batch
+    images: Sequence[str] = ()  # the name by which to fetch each
+
+    def about(self, rows: np.ndarray) -> "Batch":
+        """Some of a batch of queries."""
+        columns = {role: values[rows] for role, values in self.columns.items()}
+        return Batch(self.offset, self.inputs[rows], columns, self.table)
 
 
 class ShardSize(NamedTuple):
@@ -47,6 +61,30 @@ class Extent(NamedTuple):
         return -(-self.rows // self.shard_rows)
 
 
+class Survey(NamedTuple):
+    """What a file holds."""
+
+    rows: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    stride: int = WHOLE  # the fewest rows that are worth a task of their own
+
+    def extents(self, size: ShardSize, file: str, fingerprint: str) -> list[Extent]:
+        rows = size.rows_for(math.prod(self.shape) * self.dtype.itemsize)
+        return [
+            Extent(file, fingerprint, span.start, span.stop, rows, self.shape, self.dtype)
+            for span in spans(self.rows, -(-self.stride // rows) * rows)
+        ]
+
+
+class Cases(Protocol):
+    """The cases of one file or frame, in some format."""
+
+    def survey(self) -> Survey: ...
+
+    def batches(self, start: int, stop: int, step: int) -> Iterator[Batch]: ...
+
+
 class Part(Protocol):
     """What one task reads. It is sent to a worker, so it holds no more than it must."""
 
@@ -65,7 +103,18 @@ class Source(Protocol):
         """Each file's name and fingerprint, in row order. An empty fingerprint matches none."""
 
     @property
-    def split(self) -> Callable[[ShardSize, str, str], Sequence[Part]]:
-        """Divides a file, given its fingerprint. Runs on workers if the source has locations."""
+    def reading(self) -> Reading:
+        """Once it is listed, this has an image shape if and only if the cases are images."""
 
-    def fetch(self, file: str, start: int, stop: int) -> np.ndarray: ...
+    @property
+    def splits_on_workers(self) -> bool: ...
+
+    @property
+    def split(self) -> Callable[[ShardSize, str, str], Sequence[Part]]:
+        """Divides a file, given its fingerprint."""
+
+    def fetch(self, file: str, start: int, stop: int) -> Batch: ...
+
+
+def without_images(reading: Reading) -> Reading:
+    return replace(reading, image_shape=None)

@@ -1,6 +1,7 @@
 """Turning what users bring into features, classes and columns, or refusing it."""
 
 import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,9 @@ import numpy as np
 from kleor_dist.arrays import float_type, to_numpy
 from kleor_dist.errors import InvalidInput
 from kleor_dist.limits import MAX_MAGNITUDE, MAX_WIDTH, MIN_MAGNITUDE
+
+WHOLE_NUMBER = r"(0|-?[1-9][0-9]{0,17})"  # as it would be written again, so not 007
+NOT_FINITE = "NaN or infinite values"
 
 
 class Origin(NamedTuple):
@@ -57,10 +61,23 @@ def check_inputs(shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
         raise InvalidInput(f"{name} have shape {shape}; expected (rows, features, ...).")
 
 
+def not_finite(inputs: np.ndarray) -> np.ndarray:
+    return np.asarray(~np.isfinite(inputs).reshape(len(inputs), -1).all(axis=1))
+
+
 def check_finite(inputs: np.ndarray, origin: Origin) -> None:
     if inputs.dtype.kind == "f":
-        finite = np.isfinite(inputs).reshape(len(inputs), -1).all(axis=1)
-        origin.refuse(~finite, "NaN or infinite values; mend or remove them")
+        origin.refuse(not_finite(inputs), f"{NOT_FINITE}; mend or remove them")
+
+
+def with_stand_ins(inputs: np.ndarray, skipped: Collection[int]) -> np.ndarray:
+    """A sound row in the place of each skipped one, so that it upsets no model and no range."""
+    if not skipped:
+        return inputs
+    sound = next((row for row in range(len(inputs)) if row not in skipped), None)
+    filled = inputs.copy()
+    filled[list(skipped)] = 1 if sound is None else inputs[sound]
+    return filled
 
 
 def as_features(values: np.ndarray, origin: Origin) -> np.ndarray:

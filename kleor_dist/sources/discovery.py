@@ -6,7 +6,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from kleor_dist.errors import InvalidInput, NotFound
-from kleor_dist.sources.formats import SUFFIXES, ZARR_MARKERS
+from kleor_dist.sources.array_files import ZARR_MARKERS
+from kleor_dist.sources.formats import EXPECTED, IMAGES, format_of
 from kleor_dist.storage import open_parent, open_storage
 
 _BUCKET_PARENT = "s3:/"
@@ -25,8 +26,8 @@ def plan_search(location: str) -> Search:
         if any(parent.stat(f"{name}/{marker}") for marker in ZARR_MARKERS):
             return Search(folder, name, literal=True)
         if parent.stat(name):
-            if not name.lower().endswith(SUFFIXES):
-                raise InvalidInput(f"Cannot read {location}: expected {', '.join(SUFFIXES)}.")
+            if not format_of(name):
+                raise InvalidInput(f"Cannot read {location}: expected {EXPECTED}.")
             return Search(folder, name, literal=True)
     folder = location
     # Brackets in the name of a folder that exists are not a pattern.
@@ -53,12 +54,27 @@ def find_files(search: Search, skip: str) -> list[str]:
     urls = [
         url
         for name in names
-        if name.lower().endswith(SUFFIXES) and ".zarr/" not in name.lower()
+        if format_of(name) and ".zarr/" not in name.lower()
         if (url := f"{folder}/{name}") != skip
     ]
     if not urls:
         raise NotFound(
-            f"{folder}/{pattern}".removesuffix("/**/*") + f" has no {', '.join(SUFFIXES)} file. "
+            f"{folder}/{pattern}".removesuffix("/**/*") + f" has no {EXPECTED}. "
             "Check the path, and that its file system is mounted."
         )
     return urls
+
+
+def of_one_kind(names: Sequence[str], root: str) -> list[str]:
+    """Without a list of labels among images, or a picture among data files."""
+    kinds: dict[str, list[str]] = {}
+    for name in names:
+        found = format_of(name)
+        kinds.setdefault(found.kind if found else "arrays", []).append(name)
+    images = kinds.pop(IMAGES, [])
+    if len(images) > sum(map(len, kinds.values())):
+        return images
+    if len(kinds) > 1:
+        found_kinds = " and ".join(f"{kind} ({files[0]})" for kind, files in kinds.items())
+        raise InvalidInput(f"{root} holds {found_kinds}; choose with a pattern such as '*.npz'.")
+    return [name for files in kinds.values() for name in files]

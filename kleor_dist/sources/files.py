@@ -1,66 +1,38 @@
 """Files as a source: one, a folder, a glob pattern, or several of these."""
 
-import math
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
+from msgspec.structs import replace
 
-from kleor_dist.arrays import digest, spans
-from kleor_dist.errors import InvalidInput, KleorError, NotFound, SourceChanged
-from kleor_dist.sources.base import Batch, Extent, ShardSize
-from kleor_dist.sources.checks import check_inputs
-from kleor_dist.sources.discovery import common_folder, find_files, plan_search
-from kleor_dist.sources.formats import INPUTS, OpenFile, open_file
+from kleor_dist.arrays import digest
+from kleor_dist.errors import NotFound, SourceChanged
+from kleor_dist.schema import Reading
+from kleor_dist.sources.array_files import INPUTS, NamedArrays
+from kleor_dist.sources.base import Batch, Extent, Part, ShardSize, without_images
+from kleor_dist.sources.discovery import common_folder, find_files, of_one_kind, plan_search
+from kleor_dist.sources.formats import holds_arrays, is_image, open_cases
+from kleor_dist.sources.image_folders import Grouping, ImageFolder, image_files
+from kleor_dist.sources.images import Images
 from kleor_dist.storage import Location, Storage, absolute, open_parent, open_storage
-
-_READ_ERRORS = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
 class FileReader:
     storage: Storage
-    columns: dict[str, str]  # role -> name; a column named after its role may be absent
+    reading: Reading
 
     def fingerprint(self, file: str) -> str:
         if info := self.storage.stat(file):
             return info.fingerprint
         return digest(sorted((path, i.fingerprint) for path, i in self.storage.walk(file).items()))
 
-    def split(self, size: ShardSize, file: str, fingerprint: str) -> tuple["FilePart", ...]:
-        with self.open(file) as opened:
-            inputs = opened.arrays[INPUTS]
-            (count, *shape), dtype = inputs.shape, inputs.dtype
-        rows = size.rows_for(math.prod(shape) * dtype.itemsize)
-        return tuple(
-            FilePart(Extent(file, fingerprint, s.start, s.stop, rows, tuple(shape), dtype), self)
-            for s in spans(count, -(-opened.stride // rows) * rows)
-        )
-
-    @contextmanager
-    def open(self, file: str) -> Iterator[OpenFile]:
-        wanted = {INPUTS, *self.columns.values()}
-        with _naming_errors(self.storage, file), open_file(self.storage, file, wanted) as opened:
-            self._check(file, opened)
-            yield opened
-
-    def _check(self, file: str, opened: OpenFile) -> None:
-        required = {INPUTS, *(name for role, name in self.columns.items() if name != role)}
-        if missing := required - set(opened.names):
-            raise InvalidInput(
-                f"{file} has no array named {min(missing)!r}; it has {opened.names}."
-            )
-        inputs = opened.arrays[INPUTS]
-        check_inputs(inputs.shape, inputs.dtype, f"The inputs of {file}")
-        for name, array in opened.arrays.items():
-            if array.shape[:1] != inputs.shape[:1]:
-                raise InvalidInput(
-                    f"{file} has {inputs.shape[0]:,} inputs, but its {name!r} has shape "
-                    f"{array.shape}; give one for each input."
-                )
+    def split(self, size: ShardSize, file: str, fingerprint: str) -> list["FilePart"]:
+        with open_cases(self.storage, file, self.reading) as cases:
+            extents = cases.survey().extents(size, file, fingerprint)
+        return [FilePart(extent, self) for extent in extents]
 
 
 @dataclass(frozen=True)
@@ -71,56 +43,79 @@ class FilePart:
     def read(self) -> Iterator[Batch]:
         extent, reader = self.extent, self.reader
         reader.storage.settle(extent.file)  # Before opening, which reads ahead.
-        with reader.open(extent.file) as (_, arrays, _):
-            for start in range(extent.start, extent.stop, extent.shard_rows):
-                rows = slice(start, min(start + extent.shard_rows, extent.stop))
-                columns = {
-                    r: arrays[name][rows] for r, name in reader.columns.items() if name in arrays
-                }
-                yield Batch(start, arrays[INPUTS][rows], columns)
+        with open_cases(reader.storage, extent.file, reader.reading) as cases:
+            yield from cases.batches(extent.start, extent.stop, extent.shard_rows)
         if reader.fingerprint(extent.file) != extent.fingerprint:
             raise SourceChanged(f"{extent.file} changed while it was being read; run again.")
 
 
 class FileSource:
     def __init__(
-        self, locations: Sequence[Location], columns: dict[str, str], skip: str = ""
+        self,
+        locations: Sequence[Location],
+        reading: Reading,
+        skip: str = "",
+        grouping: Grouping | None = None,
     ) -> None:
-        """`skip` is the store's own URL, as it may lie in the source's folder."""
+        """`skip` is the URL of the store or output, as it may lie in the source's folder."""
         self.locations = tuple(absolute(location) for location in locations)
-        self._skip = skip
+        self.reading = reading
+        self._skip, self._grouping = skip, grouping or Grouping()
         self._searches = [plan_search(location) for location in self.locations]
         self._root = common_folder(self._searches)
-        self._reader = FileReader(open_storage(f"{self._root}/"), columns)
-        self.split = self._reader.split
+        self._storage = open_storage(f"{self._root}/")
+        self._folder: ImageFolder | None = None
+
+    @property
+    def splits_on_workers(self) -> bool:
+        return self._folder is None
+
+    @property
+    def split(self) -> Callable[[ShardSize, str, str], Sequence[Part]]:
+        return (self._folder or FileReader(self._storage, self.reading)).split
 
     def list(self) -> dict[str, str]:
         urls = {url for search in self._searches for url in find_files(search, self._skip)}
-        names = sorted(url[len(self._root) + 1 :] for url in urls)
-        plain = self._reader.storage.stat_all(names)  # On S3, one listing and not a request each.
-        return {
-            name: plain[name].fingerprint if name in plain else self._reader.fingerprint(name)
-            for name in names
-        }
+        found = sorted(url[len(self._root) + 1 :] for url in urls)
+        plain = self._storage.stat_all(found)  # On S3, one listing and not a request each.
+        # Not the folder that Spark calls `table.parquet`, but the files in it.
+        files = [name for name in found if name in plain or holds_arrays(name)]
+        if not (names := of_one_kind(files, self._root)):
+            raise NotFound(f"{self._root}/{found[0]} is a folder with no file that can be read.")
+        if is_image(names[0]):
+            self._settle_shape(image_files(self._storage, names, self.reading))
+            marks = {name: plain[name].fingerprint for name in names if name in plain}
+            self._folder = ImageFolder(self._storage, self.reading, marks, self._grouping)
+            return self._folder.fingerprints
+        if holds_arrays(names[0]):
+            self.reading = without_images(self.reading)
+        else:
+            with open_cases(self._storage, names[0], self.reading) as cases:
+                self._settle_shape(cases)
+        reader = FileReader(self._storage, self.reading)
+        return {n: plain[n].fingerprint if n in plain else reader.fingerprint(n) for n in names}
 
-    def fetch(self, file: str, start: int, stop: int) -> np.ndarray:
-        with self._reader.open(file) as opened:
-            return np.asarray(opened.arrays[INPUTS][start:stop])
+    def fetch(self, file: str, start: int, stop: int) -> Batch:
+        with open_cases(self._storage, file, self.reading) as cases:
+            stop = min(stop, cases.survey().rows)
+            nothing = Batch(start, np.empty(0), {})
+            return next(cases.batches(start, stop, max(1, stop - start)), nothing)
+
+    def fetch_images(self, file: str, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Decodes only these images of a file, or of a group of image files."""
+        if is_image(file):
+            return image_files(self._storage, names, self.reading).pick(names)
+        with open_cases(self._storage, file, self.reading) as cases:
+            return cases.pick(names) if isinstance(cases, Images) else {}
+
+    def _settle_shape(self, cases: Any) -> None:
+        shape = cases.settled_shape() if isinstance(cases, Images) else None
+        self.reading = replace(self.reading, image_shape=shape)
 
 
 def read_npy(location: Location) -> np.ndarray:
     storage, name = open_parent(location)
     if not storage.stat(name):
         raise NotFound(f"There is no file at {storage.url}/{name}.")
-    with _naming_errors(storage, name), open_file(storage, name, {INPUTS}) as opened:
-        return np.asarray(opened.arrays[INPUTS][:])
-
-
-@contextmanager
-def _naming_errors(storage: Storage, file: str) -> Iterator[None]:
-    try:
-        yield
-    except KleorError:
-        raise
-    except _READ_ERRORS as error:
-        raise InvalidInput(f"Cannot read {storage.url}/{file}: {error}.") from error
+    with open_cases(storage, name, Reading()) as cases:
+        return np.asarray(cast(NamedArrays, cases).arrays[INPUTS][:])

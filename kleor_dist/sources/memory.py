@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from kleor_dist.arrays import digest, spans
-from kleor_dist.sources.base import Batch, Extent, ShardSize
+from kleor_dist.errors import InvalidInput
+from kleor_dist.schema import Reading
+from kleor_dist.sources.base import Batch, Extent, ShardSize, without_images
 from kleor_dist.sources.checks import check_inputs
 
 
@@ -27,12 +29,17 @@ class ArrayPart:
 
 class ArraySource:
     locations: tuple[str, ...] = ()
+    splits_on_workers = False
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Any, reading: Reading) -> None:
+        named = [name for role, name in reading.roles.items() if name != role]
+        named += [*reading.features, *reading.categorical]
+        if named and not reading.of_queries:
+            raise InvalidInput(f"An array has no column {named[0]!r}; pass the values themselves.")
         if is_lazy(array) and any(math.isnan(length) for length in array.shape):
             array = array.copy().compute_chunk_sizes()
         check_inputs(array.shape, array.dtype, "The cases")
-        self._array = array
+        self._array, self.reading = array, without_images(reading)
 
     def list(self) -> dict[str, str]:
         if is_lazy(self._array):
@@ -53,5 +60,5 @@ class ArraySource:
             for shard, block in zip(shards, blocks, strict=True)
         )
 
-    def fetch(self, file: str, start: int, stop: int) -> np.ndarray:
-        return np.asarray(self._array[start:stop])
+    def fetch(self, file: str, start: int, stop: int) -> Batch:
+        return Batch(start, np.asarray(self._array[start:stop]), {})

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from kleor_dist.arrays import digest
-from kleor_dist.schema import Column, TableSchema
+from kleor_dist.schema import Column, Reading, TableSchema
 
 TEXT = "string"
 
@@ -152,7 +152,7 @@ class Contents(Struct, frozen=True):
     distance: str
     projection: StoredProjection | None
     source: tuple[str, ...]  # paths or patterns; none for arrays
-    columns: dict[str, str]  # role -> name in the source's files
+    reading: Reading
     shard_rows: int | None
     shards: tuple[Shard, ...]
     partitions: tuple[StoredPartition, ...]
@@ -179,6 +179,7 @@ class BuildCounts(Struct, frozen=True):
     shards_reused: int = 0
     partitions_built: int = 0
     projected_on: tuple[str, ...] = ()  # devices
+    rescaled_columns: tuple[str, ...] = ()  # whose range or categories changed
 
 
 class Manifest(Struct, frozen=True):

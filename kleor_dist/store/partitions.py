@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 from kleor_dist.arrays import ALIGNMENT, raw_bytes
 from kleor_dist.kernels.partition import Basis, Cases, Cells, Codes, Layout, Partition
 from kleor_dist.storage import Chunk, Storage
+from kleor_dist.storage.npy import read_header
 from kleor_dist.store.files import read_file, report_damage, write_file
 from kleor_dist.store.manifest import StoredPartition
 
@@ -22,9 +23,9 @@ _HEADER_BYTES = 256
 
 
 def write_partition(
-    storage: Storage, shard_rows: dict[str, int], features: np.ndarray, layout: Layout
+    storage: Storage, offsets: dict[str, np.ndarray], features: np.ndarray, layout: Layout
 ) -> StoredPartition:
-    """`features` are the rows of the shards, one shard after another."""
+    """`features` are the rows at these offsets of each shard, one shard after another."""
     checksums = []
 
     def cell_rows() -> Iterator[Chunk]:
@@ -35,21 +36,20 @@ def write_partition(
 
     stem = f"{PARTITIONS}/{uuid.uuid4().hex}"
     exact = write_file(storage, f"{stem}.exact", cell_rows())
-    starts = np.cumsum([0, *shard_rows.values()])
-    shards = np.searchsorted(starts, layout.order, side="right") - 1
+    shards = np.repeat(np.arange(len(offsets), dtype=np.int32), list(map(len, offsets.values())))
     arrays = (
         *layout.basis,
         *layout.cells,
         *layout.codes,
         layout.norms,
-        shards.astype(np.int32),
-        (layout.order - starts[shards]).astype(np.int32),
+        shards[layout.order],
+        np.concatenate(list(offsets.values()), dtype=np.int32)[layout.order],
         layout.class_keys,
         np.array(checksums, np.uint64),
         features[:0],  # Gives the dtype and width of the exact rows.
     )
     cells = write_file(storage, f"{stem}.cells", _pack(arrays))
-    return StoredPartition(tuple(shard_rows), len(features), cells, exact)
+    return StoredPartition(tuple(offsets), len(features), cells, exact)
 
 
 class OpenPartition:
@@ -92,8 +92,7 @@ def _pack(arrays: Iterable[np.ndarray]) -> Iterator[Chunk]:
 def _unpack(content: np.ndarray) -> Iterator[np.ndarray]:
     while len(content):
         header = io.BytesIO(content[:_HEADER_BYTES].tobytes())
-        npy.read_magic(header)
-        shape, _, dtype = npy.read_array_header_1_0(header)
+        shape, _, dtype = read_header(header)
         start, size = header.tell(), math.prod(shape) * dtype.itemsize
         yield content[start : start + size].view(dtype).reshape(shape)
         content = content[start + size + -size % ALIGNMENT :]

@@ -1,0 +1,32 @@
+"""`kleor audit`."""
+
+from argparse import Namespace
+
+import kleor_dist as kd
+from kleor_dist.cli import options
+
+
+def register(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "audit", audit)
+    options.add_store(parser)
+    add = parser.add_argument
+    add("--out", required=True, metavar="DIR", help="for audit.parquet and audit.html")
+    add(
+        "--by",
+        choices=("prediction", "label"),
+        default="prediction",
+        help="prediction (default), or label to find mislabelled cases",
+    )
+    options.add_version(parser)
+    options.add_cluster(parser)
+
+
+def audit(arguments: Namespace) -> None:
+    """Find the cases that are nearer another class than their own, and other faults."""
+    with options.cluster(arguments) as client:
+        index = kd.open_index(
+            arguments.store, version=arguments.version, client=client, device=arguments.device
+        )
+        found = index.audit(arguments.by)
+    found.save(arguments.out)
+    print(f"{found}. See audit.html and audit.parquet in {arguments.out}.")

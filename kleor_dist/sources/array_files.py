@@ -1,0 +1,123 @@
+"""Readers for .npy, .npz and zarr, which take a range of rows and never unpickle."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import IO, Any, Protocol
+
+import numpy as np
+
+from kleor_dist.errors import InvalidInput
+from kleor_dist.schema import Reading, require_columns
+from kleor_dist.sources.base import WHOLE, Batch, Survey
+from kleor_dist.sources.checks import check_inputs
+from kleor_dist.storage import Storage
+from kleor_dist.storage.disk import Disk
+from kleor_dist.storage.npy import read_header
+
+INPUTS = "inputs"
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
+
+class Rows(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, rows: slice, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class NamedArrays:
+    """Cases as an array called `inputs`, beside one for each role."""
+
+    name: str
+    arrays: Mapping[str, Rows]
+    reading: Reading
+    stride: int = WHOLE
+
+    def survey(self) -> Survey:
+        inputs, _ = self._choose()
+        return Survey(inputs.shape[0], inputs.shape[1:], inputs.dtype, self.stride)
+
+    def batches(self, start: int, stop: int, step: int) -> Iterator[Batch]:
+        inputs, roles = self._choose()
+        for first in range(start, stop, step):
+            rows = slice(first, min(first + step, stop))
+            yield Batch(first, inputs[rows], {role: array[rows] for role, array in roles.items()})
+
+    def _choose(self) -> tuple[Rows, dict[str, Rows]]:
+        chosen, *others = self.reading.features or (INPUTS,)
+        if self.reading.of_queries and (others or chosen not in self.arrays):
+            chosen = INPUTS
+        elif others or self.reading.categorical:
+            raise InvalidInput(f"{self.name} holds arrays; only tables have feature columns.")
+        require_columns([chosen], self.arrays, self.name)
+        inputs, roles = self.arrays[chosen], self.reading.find_roles(self.arrays, self.name)
+        check_inputs(inputs.shape, inputs.dtype, f"The inputs of {self.name}")
+        for name in roles.values():
+            if self.arrays[name].shape[:1] != inputs.shape[:1]:
+                raise InvalidInput(
+                    f"{self.name} has {inputs.shape[0]:,} inputs, but its {name!r} has shape "
+                    f"{self.arrays[name].shape}; give one for each input."
+                )
+        return inputs, {role: self.arrays[name] for role, name in roles.items()}
+
+
+@contextmanager
+def open_npy(storage: Storage, path: str, reading: Reading) -> Iterator[NamedArrays]:
+    with storage.open(path) as file:
+        yield NamedArrays(path, {INPUTS: _NpyRows(file)}, reading, stride=1)
+
+
+@contextmanager
+def open_npz(storage: Storage, path: str, reading: Reading) -> Iterator[NamedArrays]:
+    with storage.open(path) as file, zipfile.ZipFile(file) as archive, ExitStack() as stack:
+        arrays = {
+            name.removesuffix(".npy"): _NpyRows(stack.enter_context(archive.open(name)))
+            for name in archive.namelist()
+            if name.endswith(".npy")
+        }
+        yield NamedArrays(path, arrays, reading)
+
+
+class _NpyRows:
+    def __init__(self, file: IO[bytes]) -> None:
+        self.shape, self._by_column, self.dtype = read_header(file)
+        self._file, self._start = file, file.tell()
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        if self.dtype.hasobject:
+            raise ValueError("it holds pickled objects; save text with .astype(str)")
+        start, stop, _ = rows.indices(self.shape[0])
+        count, shape = max(0, stop - start), self.shape[1:]
+        width = math.prod(shape)
+        if not self._by_column:
+            return self._read(start * width, count * width).reshape(count, *shape)
+        columns = [self._read(i * self.shape[0] + start, count) for i in range(width)]
+        return np.ascontiguousarray(np.reshape(columns, (*shape[::-1], count)).T)
+
+    def _read(self, first: int, count: int) -> np.ndarray:
+        self._file.seek(self._start + first * self.dtype.itemsize)
+        values = np.empty(count, self.dtype)
+        if self._file.readinto(values.view(np.uint8).data) != values.nbytes:  # type: ignore[attr-defined]
+            raise EOFError("it is cut short")
+        return values
+
+
+@contextmanager
+def open_zarr(storage: Storage, path: str, reading: Reading) -> Iterator[NamedArrays]:
+    import zarr
+
+    if isinstance(storage, Disk):
+        node = zarr.open(f"{storage.url}/{path}", mode="r")
+    else:
+        bucket = zarr.storage.ObjectStore(storage.client, read_only=True)  # type: ignore[attr-defined]
+        node = zarr.open(bucket, path=path, mode="r")
+    arrays: dict[str, Any] = {INPUTS: node} if isinstance(node, zarr.Array) else dict(node.arrays())
+    stride = arrays[INPUTS].chunks[0] if INPUTS in arrays and arrays[INPUTS].ndim else 1
+    yield NamedArrays(path, arrays, reading, stride)

@@ -1,0 +1,134 @@
+"""Decoding images to one shape, wherever they are kept."""
+
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from kleor_dist.errors import InvalidInput, StorageError
+from kleor_dist.limits import MAX_IMAGE_PIXELS
+from kleor_dist.schema import Reading
+from kleor_dist.sources.base import Batch, Survey
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+ANY_SIZE = (0, 0, 3)
+# Not all that Pillow knows: some of its readers run other programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_SKIP = 'mend or remove it, or pass on_error="skip" (--on-error skip)'
+
+
+class Entry(NamedTuple):
+    name: str  # unique in its file or folder
+    path: str  # for messages
+    read: Callable[[], bytes]
+    fields: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Images:
+    holder: str
+    entries: Callable[[], Iterator[Entry]]
+    reading: Reading
+
+    def settled_shape(self) -> tuple[int, ...]:
+        """The shape asked for, with the first readable image's lengths where none were."""
+        height, width, *channels = self.reading.image_shape or ANY_SIZE
+        if height and width:
+            return height, width, *channels
+        for entry in self.entries():
+            try:
+                image = _upright(entry)
+            except InvalidInput as error:
+                self._set_aside(entry, error)
+            else:
+                return height or image.height, width or image.width, *channels
+        raise InvalidInput(f"{self.holder} holds no image that can be read.")
+
+    def survey(self) -> Survey:
+        return Survey(sum(1 for _ in self.entries()), self._shape, np.dtype(np.uint8))
+
+    def batches(self, start: int, stop: int, step: int) -> Iterator[Batch]:
+        entries = islice(self.entries(), start, stop)
+        for first in range(start, stop, step):
+            inputs = np.zeros((min(step, stop - first), *self._shape), np.uint8)
+            chosen, skipped = list(islice(entries, len(inputs))), {}
+            for position, entry in enumerate(chosen):
+                try:
+                    inputs[position] = _pixels(_upright(entry), self._shape)
+                except InvalidInput as error:
+                    skipped[position] = self._set_aside(entry, error)
+            names = [entry.name for entry in chosen]
+            yield Batch(first, inputs, self._roles(chosen), skipped=skipped, images=names)
+
+    def pick(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        wanted = set(names)
+        found = islice((entry for entry in self.entries() if entry.name in wanted), len(wanted))
+        return {entry.name: _pixels(_upright(entry), self._shape) for entry in found}
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        if self.reading.image_shape is None:
+            raise InvalidInput(f"{self.holder} holds images, unlike the other files.")
+        return self.reading.image_shape
+
+    def _set_aside(self, entry: Entry, error: InvalidInput) -> str:
+        if self.reading.skip_errors:
+            return str(error)
+        advice = "mend or remove it" if self.reading.of_queries else _SKIP
+        raise InvalidInput(f"Cannot read {entry.path}: {error}; {advice}.") from error
+
+    def _roles(self, entries: Sequence[Entry]) -> dict[str, np.ndarray]:
+        from kleor_dist.sources.cells import as_keys
+
+        names = dict.fromkeys(name for entry in entries for name in entry.fields)
+        columns = {}
+        for role, name in self.reading.find_roles(names, self.holder).items():
+            if lacking := [entry.path for entry in entries if name not in entry.fields]:
+                if self.reading.of_queries and self.reading.roles[role] == role:
+                    continue
+                raise InvalidInput(
+                    f"{lacking[0]} has none of the {name} that other images have; "
+                    "put each image in the sub-folder of its class."
+                )
+            columns[role] = as_keys(role, np.array([entry.fields[name] for entry in entries]))
+        return columns
+
+
+def _upright(entry: Entry) -> "Image":
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    try:
+        image = Image.open(io.BytesIO(entry.read()), formats=_FORMATS)
+        if image.width * image.height > MAX_IMAGE_PIXELS:
+            raise Image.DecompressionBombError
+        if image.mode in ("I", "F"):
+            raise ValueError("its 32-bit pixels have no fixed range")
+        image.load()
+        return ImageOps.exif_transpose(image)
+    except StorageError:
+        raise  # The fault of a disk or network is no reason to skip an image for good.
+    except Image.DecompressionBombError as error:
+        raise InvalidInput(f"it exceeds the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise InvalidInput(f"it is not an image in one of {', '.join(_FORMATS)}") from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise InvalidInput(str(error)) from error
+
+
+def _pixels(image: "Image", shape: tuple[int, ...]) -> np.ndarray:
+    from PIL import Image
+
+    height, width, channels = (*shape, 1)[:3]
+    if image.mode.startswith("I;16"):  # Pillow would clip these at 255.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data and channels != 4:
+        # As it looks on a page: the colour of a transparent pixel is arbitrary.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(shape)
