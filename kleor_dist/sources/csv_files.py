@@ -47,9 +47,16 @@ class _CsvTable(TableCases):
     def chunks(self, start: int, names: Sequence[str] | None) -> Iterator[pa.Table]:
         numbers = [str(number) for number in range(len(self._names))]
         options = (
-            arrow_csv.ReadOptions(False, _BLOCK_BYTES, self._header_end, column_names=numbers),
+            arrow_csv.ReadOptions(
+                use_threads=False,
+                block_size=_BLOCK_BYTES,
+                skip_rows=self._header_end,
+                column_names=numbers,
+            ),
             arrow_csv.ParseOptions(
-                self._delimiter, newlines_in_values=True, invalid_row_handler=self._skip_if_blank
+                delimiter=self._delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=self._skip_if_blank,
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string())),
         )

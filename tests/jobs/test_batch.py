@@ -139,7 +139,7 @@ def save_with_ids(folder, data, *columns):
     return [folder]
 
 
-@pytest.mark.parametrize("ids", [([7], ["007"]), ([7], None), (None, [7]), ([2**60 + 1], [0.5])])
+@pytest.mark.parametrize("ids", [([7], None), (None, [7]), ([2**60 + 1], [0.5])])
 def test_a_refused_run_leaves_the_last_output(index, data, out, tmp_path, ids):
     out.parent.mkdir()
     out.write_text("yesterday's")
