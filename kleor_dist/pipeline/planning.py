@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
+from kleor_dist.arrays import spans
 from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
 from kleor_dist.pipeline.ingest import NO_TARGETS
 from kleor_dist.pipeline.projecting import Probe, require_same_projection
 from kleor_dist.pipeline.recipe import Recipe
-from kleor_dist.pipeline.runners import InProcess, Result, Runner, run_all
+from kleor_dist.pipeline.runners import Result, Runner, run_all
 from kleor_dist.schema import Reading
 from kleor_dist.sources import open_source
 from kleor_dist.sources.base import Part, ShardSize, Source
@@ -20,6 +21,8 @@ from kleor_dist.store.damage import lost_files
 from kleor_dist.store.manifest import Manifest, Shard, StoredPartition, StoredProjection
 from kleor_dist.store.receipts import NO_PROJECTION
 from kleor_dist.store.reruns import last_run, with_fingerprints
+
+_FILES_PER_TASK, _LISTING_TASKS = 256, 16
 
 
 @dataclass(frozen=True)
@@ -185,11 +188,20 @@ def _probe(
 
 
 def _split(runner: Runner, source: Source, size: ShardSize, files: dict[str, str]) -> list[Part]:
-    tasks = [partial(source.split, size, file, fingerprint) for file, fingerprint in files.items()]
-    splits = run_all(
-        runner if source.splits_on_workers else InProcess(1), tasks, "Listing", "files"
-    )
-    return [part for parts in splits for part in parts]
+    split, marked = partial(source.split, size), list(files.items())
+    if not source.splits_on_workers:
+        return _split_all(split, marked)
+    # A task costs more than opening a small file does.
+    batches = spans(len(marked), max(1, min(_FILES_PER_TASK, len(marked) // _LISTING_TASKS)))
+    tasks = [partial(_split_all, split, marked[batch]) for batch in batches]
+    sizes = [batch.stop - batch.start for batch in batches]
+    return [part for parts in run_all(runner, tasks, "Listing", "files", sizes) for part in parts]
+
+
+def _split_all(
+    split: Callable[[str, str], Sequence[Part]], files: Sequence[tuple[str, str]]
+) -> list[Part]:
+    return [part for file, fingerprint in files for part in split(file, fingerprint)]
 
 
 def _require_one_shape(shards: Sequence[Shard], parts: Sequence[Part]) -> None:

@@ -13,7 +13,7 @@ from pyarrow import csv as arrow_csv
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.schema import Reading
-from kleor_dist.sources.tables import TableCases
+from kleor_dist.sources.tables import TableCases, require_distinct
 from kleor_dist.storage import Storage
 
 _DELIMITERS = ",;\t|"
@@ -43,6 +43,7 @@ class _CsvTable(TableCases):
         if not header:
             raise InvalidInput(f"{name} is empty; it needs a header, and a line for each case.")
         self._names = [name.strip() for name in header]
+        require_distinct(list(filter(None, self._names)), f"{name}, line {self._header_line}")
 
     def chunks(self, start: int, names: Sequence[str] | None) -> Iterator[pa.Table]:
         numbers = [str(number) for number in range(len(self._names))]

@@ -11,7 +11,7 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.schema import Reading
 from kleor_dist.sources.base import Batch, Extent, ShardSize, without_images
 from kleor_dist.sources.memory import is_lazy
-from kleor_dist.sources.tables import CHUNK_ROWS, Layout, TableCases
+from kleor_dist.sources.tables import CHUNK_ROWS, Layout, TableCases, require_distinct
 
 _NAME = "The data frame"
 
@@ -26,6 +26,7 @@ def to_arrow(frame: Any, name: str) -> pa.Table:
     except (pa.ArrowException, ValueError, TypeError) as error:
         raise InvalidInput(f"{name} cannot be read as columns of one type each: {error}") from error
     names = [name.strip() for name in table.column_names]
+    require_distinct(names, name)
     return table.rename_columns(names).replace_schema_metadata(table.schema.metadata)
 
 

@@ -1,6 +1,7 @@
 """Any table as cases: choosing its columns, and checking their cells."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -104,12 +105,13 @@ class TableCases(ABC):
         )
 
 
+def require_distinct(names: Sequence[str], holder: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InvalidInput(f"{holder} has two columns named {repeated[0]!r}; rename one.")
+
+
 def choose_layout(sample: pa.Table, reading: Reading, holder: str) -> Layout:
     names = sample.column_names
-    if repeated := [
-        name for name in set(names) if len(sample.schema.get_all_field_indices(name)) > 1
-    ]:
-        raise InvalidInput(f"{holder} has two columns named {min(repeated)!r}; rename one.")
     roles = reading.find_roles(names, holder)
     require_columns([*reading.features, *reading.categorical], dict.fromkeys(names), holder)
     if both := [n for n in reading.features if n in roles.values() and n in reading.roles.values()]:

@@ -7,7 +7,8 @@ import numpy as np
 import numpy.typing as npt
 
 from kleor_dist.errors import InvalidInput, NotFound
-from kleor_dist.storage import Storage
+from kleor_dist.storage import FileInfo, Storage
+from kleor_dist.storage.disk import Disk
 from kleor_dist.store.manifest import BuildCounts, Manifest, Shard, StoredArray
 from kleor_dist.store.reruns import last_run
 from kleor_dist.store.versions import reading_version
@@ -20,6 +21,7 @@ class Catalog:
     def __init__(self, storage: Storage, manifest: Manifest) -> None:
         self.storage, self.manifest, self.contents = storage, manifest, manifest.contents
         self.first_rows = np.cumsum([0, *(shard.rows for shard in self.contents.shards)])
+        self._checked: dict[str, FileInfo | None] = {}
 
     def __len__(self) -> int:
         return int(self.first_rows[-1])
@@ -41,8 +43,14 @@ class Catalog:
         return reading_version(self.storage, self.manifest.version)
 
     def read(self, array: StoredArray) -> np.ndarray:
+        """A mapped file is hashed only when new or changed, as a caller may need one row of it."""
+        path = array.chunk.path
         with self.reading():
-            return read_array(self.storage, array)
+            info = self.storage.stat(path) if isinstance(self.storage, Disk) else None
+            known = info is not None and self._checked.get(path) == info
+            values = read_array(self.storage, array, checksum=not known)
+        self._checked[path] = info
+        return values
 
     def as_rows(self, rows: npt.ArrayLike, name: str) -> np.ndarray:
         numbers = np.asarray(rows)

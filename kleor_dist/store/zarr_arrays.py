@@ -67,8 +67,8 @@ def write_array(storage: Storage, group: str, array: np.ndarray) -> StoredArray:
     return encode_array(group, array).write(storage)
 
 
-def read_array(storage: Storage, stored: StoredArray) -> np.ndarray:
-    content = read_file(storage, stored.chunk)
+def read_array(storage: Storage, stored: StoredArray, *, checksum: bool = True) -> np.ndarray:
+    content = read_file(storage, stored.chunk, checksum=checksum)
     if stored.dtype == TEXT:
         from numcodecs import VLenUTF8
 

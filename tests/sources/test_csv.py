@@ -51,7 +51,7 @@ def test_as_people_save_it(tmp_path, text):
         ("Survey\n" + CLEAN, ", line 2, column 2: .* above the header"),
         ("Survey\n" + CLEAN.replace(",", ";"), ", line 2, column 2: .* above the header"),
         ("Survey,,,\n" + CLEAN, ", line 1, column 2: .* above the header"),
-        (CLEAN.replace("colour", "size"), " has two columns named 'size'"),
+        (CLEAN.replace("colour", "size"), ", line 1 has two columns named 'size'"),
         (CLEAN.replace("red", "rosé").encode("cp1252"), " is not UTF-8"),
         ("", " is empty"),
     ],

@@ -150,7 +150,7 @@ def test_embeddings_are_left_alone(data, store, tmp_path, suffix):
     assert_same(index.explain(queries), data.check(index))
 
     frame.at[5, "embedding"] = vectors[5][:3]
-    with pytest.raises(kd.KleorError, match="row 5, column 'embedding'.*list of 24 finite"):
+    with pytest.raises(kd.KleorError, match=r"row 5, column 'embedding'.*list of 24 finite"):
         kd.build_index(frame, store, targets="y")
     assert list(kd.build_index(frame, store, targets="y", on_error="skip").skipped) == [5]
 
@@ -158,7 +158,7 @@ def test_embeddings_are_left_alone(data, store, tmp_path, suffix):
 @pytest.mark.parametrize("form", [as_csv_files, as_dask_frame])
 def test_a_model_is_given_raw_columns_in_order(form, cases, store, tmp_path):
     source, options = form(tmp_path, cases), {"projection": lambda x: x[:, :1], **ROLES}
-    with pytest.raises(kd.KleorError, match="'city'.* holds categories"):
+    with pytest.raises(kd.KleorError, match=r"'city'.* holds categories"):
         kd.build_index(source, store, **options)
     index = kd.build_index(source, store, features=NUMBERS, **options)
     assert_array_equal(index.features, cases[["glucose"]])
