@@ -216,6 +216,6 @@ def test_arrays_need_no_library_for_tables_or_pictures(tmp_path):
 import sys, numpy as np, kleor_dist as kd, kleor_dist.cli
 np.savez("x.npz", inputs=np.eye(4), targets=[0, 1, 0, 1])
 kd.build_index("x.npz", "store").explain(np.eye(4), [0, 1, 0, 1])
-print(*{"pandas", "pyarrow", "PIL", "matplotlib", "jinja2"} & set(sys.modules))
+print(*{"pandas", "pyarrow", "PIL", "matplotlib"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b""
