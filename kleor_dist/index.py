@@ -236,7 +236,10 @@ class Index:
                 origin.refuse(own, "against is the query's own class; choose another")
             request = Queries(features, np.ma.getdata(classes), excluded, int(k), against)
             blocks = version.searcher.run(METHODS[method], request)
-        return Explanation(*Answer.join(blocks), classes, method, book, batch, projected)
+        answer = Answer.join(blocks)
+        if needed and classes.dtype.kind == "U":
+            reader.warn_of_unknown(classes[answer.rows[:, 0] < 0])
+        return Explanation(*answer, classes, method, book, batch, projected)
 
     def audit(self, by: str = "prediction") -> Audit:
         """Find each case's nearest other case of another class, and of its own.

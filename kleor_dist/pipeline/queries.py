@@ -12,6 +12,7 @@ from kleor_dist.arrays import spans
 from kleor_dist.errors import InvalidInput
 from kleor_dist.pipeline.projecting import project
 from kleor_dist.pipeline.runners import Runner, run_all
+from kleor_dist.progress import log
 from kleor_dist.projections.base import Projector, unprojected
 from kleor_dist.schema import Reading
 from kleor_dist.sources.base import ShardSize
@@ -103,6 +104,11 @@ class QueryClasses(NamedTuple):
                 "This index has no classifier to predict the queries' classes; give their targets."
             )
         return np.ma.MaskedArray(np.full(count, -1), mask=True)
+
+    def warn_of_unknown(self, names: np.ndarray) -> None:
+        """A misspelt class still gets a NUN, which may be of the class that was meant."""
+        if len(names) and len(unknown := np.setdiff1d(names, self.known().astype(str))):
+            log.warning("No case has class %r, so all cases are unlike it.", unknown[0].item())
 
     def _comparable(self, classes: np.ndarray, name: str) -> np.ndarray:
         """Class 3 is class "3": a file or command line cannot show which it means."""

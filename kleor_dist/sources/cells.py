@@ -1,5 +1,8 @@
 """What the cells of a table's column are: numbers, categories, embeddings or keys."""
 
+import re
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +27,10 @@ def plain(column: pa.ChunkedArray) -> pa.Array:
     textual = (types.is_string, types.is_large_string, types.is_string_view, types.is_binary)
     if not any(test(cells.type) for test in textual):
         return cells
-    text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+    try:
+        text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+    except pa.ArrowInvalid:  # Bytes that are no text, such as a picture beside its embedding.
+        return cells
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
@@ -65,15 +71,19 @@ def as_numbers(cells: pa.Array) -> np.ndarray:
 def as_categories(cells: pa.Array) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each cell's position among the sorted categories, or NaN; and the categories."""
     encoded = _nan_as_null(cells).cast(pa.large_string()).dictionary_encode()
-    # Programs spell these differently, and a query must still match.
-    spelt = pc.replace_substring_regex(
-        encoded.dictionary, rf"^{WHOLE_NUMBER}\.0$", r"\1"
-    ).to_pylist()
-    names = [name.capitalize() if name.lower() in ("true", "false") else name for name in spelt]
+    names = [_usual_spelling(name) for name in encoded.dictionary.to_pylist()]
     categories = tuple(sorted(set(names)))
     position = {name: number for number, name in enumerate(categories)}
     codes = pa.array([position[name] for name in names], pa.float64()).take(encoded.indices)
     return codes.to_numpy(zero_copy_only=False), categories
+
+
+def _usual_spelling(name: str) -> str:
+    """Programs write one category in different ways, and a query must still match."""
+    name = unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
+    if name.lower() in ("true", "false"):
+        return name.capitalize()
+    return name.removesuffix(".0") if re.fullmatch(rf"{WHOLE_NUMBER}\.0", name) else name
 
 
 def as_vectors(cells: pa.Array, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Files as a source: one, a folder, a glob pattern, or several of these."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
-from kleor_dist.errors import NotFound, SourceChanged
+from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
 from kleor_dist.schema import Reading
 from kleor_dist.sources.array_files import INPUTS, NamedArrays
 from kleor_dist.sources.base import Batch, Extent, Part, ShardSize, without_images
@@ -78,9 +78,8 @@ class FileSource:
         urls = {url for search in self._searches for url in find_files(search, self._skip)}
         found = sorted(url[len(self._root) + 1 :] for url in urls)
         plain = self._storage.stat_all(found)  # On S3, one listing and not a request each.
-        # Not the folder that Spark calls `table.parquet`, but the files in it.
-        files = [name for name in found if name in plain or holds_arrays(name)]
-        if not (names := of_one_kind(files, self._root)):
+        names = of_one_kind([name for name in found if self._holds_cases(name, plain)], self._root)
+        if not names:
             raise NotFound(f"{self._root}/{found[0]} is a folder with no file that can be read.")
         if is_image(names[0]):
             self._settle_shape(image_files(self._storage, names, self.reading))
@@ -107,6 +106,16 @@ class FileSource:
             return image_files(self._storage, names, self.reading).pick(names)
         with open_cases(self._storage, file, self.reading) as cases:
             return cases.pick(names) if isinstance(cases, Images) else {}
+
+    def _holds_cases(self, name: str, files: Container[str]) -> bool:
+        """A zarr folder does, but not the folder of parts that Spark calls `table.parquet`."""
+        if name.encode(errors="replace").decode() != name:
+            raise InvalidInput(f"The name of {name!a} is not UTF-8; rename it.")
+        if name in files or holds_arrays(name):
+            return True
+        if not self._storage.walk(name):
+            raise InvalidInput(f"{self._root}/{name} is a broken link or an empty folder.")
+        return False
 
     def _settle_shape(self, cases: Any) -> None:
         shape = cases.settled_shape() if isinstance(cases, Images) else None

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -76,11 +77,12 @@ class TableCases(ABC):
                 yield self.to_batch(table, start + number * step)
 
     def to_batch(self, table: pa.Table, offset: int) -> Batch:
-        inputs, columns, faults = _features(table, self.layout)
+        inputs, columns, faults = _features(table, self.layout, self.name)
         roles = {}
         for role, name in self.layout.roles.items():
             cells = read.plain(table[name])
-            roles[role], missing = read.role_values(role, cells, typed=self.typed)
+            with _naming(self.name, name):
+                roles[role], missing = read.role_values(role, cells, typed=self.typed)
             faults.append(Fault(name, cells, np.flatnonzero(missing), f"one of the {role}"))
         faults = [fault for fault in faults if len(fault.rows)]
         if faults and not self.reading.skip_errors:
@@ -148,7 +150,7 @@ def _row_names(schema: pa.Schema) -> set[str]:
 
 
 def _features(
-    table: pa.Table, layout: Layout
+    table: pa.Table, layout: Layout, holder: str
 ) -> tuple[np.ndarray, tuple[Column, ...], list[Fault]]:
     if layout.vectors is not None:
         name, cells = layout.features[0], read.plain(table[layout.features[0]])
@@ -158,15 +160,24 @@ def _features(
     values, columns, faults = [], [], []
     for name in layout.features:
         cells = read.plain(table[name])
-        if name in layout.categorical:
-            numbers, categories = read.as_categories(cells)
-        else:
-            numbers, categories = read.as_numbers(cells), None
+        with _naming(holder, name):
+            if name in layout.categorical:
+                numbers, categories = read.as_categories(cells)
+            else:
+                numbers, categories = read.as_numbers(cells), None
         expected = "a number" if categories is None else "a category"
         faults.append(Fault(name, cells, np.flatnonzero(~np.isfinite(numbers)), expected))
         columns.append(Column(name, categories=categories))
         values.append(numbers)
     return np.column_stack(values), tuple(columns), faults
+
+
+@contextmanager
+def _naming(holder: str, column: str) -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise InvalidInput(f"{holder}, column {column!r} cannot be used: {error}.") from error
 
 
 def _rechunked(chunks: Iterator[pa.Table], rows: int, step: int) -> Iterator[pa.Table]:

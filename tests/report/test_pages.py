@@ -79,7 +79,7 @@ def test_a_long_report_is_refused_unless_sampled(kleor, data, store, tmp_path):
     kleor(*arguments, "--sample", 4)
     page = (tmp_path / "r.html").read_text()
     assert page.count("<article") == 4
-    assert "<small>15000</small>" in page
+    assert "<small>#15000</small>" in page
 
 
 def test_a_failure_leaves_the_last_page(store, tmp_path):

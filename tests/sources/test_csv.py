@@ -76,3 +76,8 @@ def test_codes_keep_their_zeros(tmp_path):
 def test_a_header_alone_is_no_cases(tmp_path):
     with pytest.raises(kd.KleorError, match="no cases"):
         build(tmp_path, "x,kind")
+
+
+def test_one_category_in_several_spellings(tmp_path):
+    index = build(tmp_path, "city,kind\nSão Paulo,a\nSa\u0303o\xa0Paulo,b\n")
+    assert index.cases([0, 1]).tolist() == [["São Paulo"]] * 2

@@ -188,3 +188,9 @@ def test_a_tar_of_folders_and_one_that_is_cut_short(store, tmp_path):
     path.write_bytes(path.read_bytes()[: 9 * 1024])
     with pytest.raises(kd.KleorError, match=r"pets\.tar: it is cut short"):
         kd.build_index(path, store)
+
+
+def test_a_broken_link_is_not_passed_over(folder, store):
+    (folder / "cat/linked.png").symlink_to("gone.png")
+    with pytest.raises(kd.KleorError, match=r"linked\.png is a broken link"):
+        kd.build_index(folder, store)

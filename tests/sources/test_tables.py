@@ -186,3 +186,18 @@ def test_the_command_says_whether_it_scaled(kleor, cases, store, tmp_path):
     info = json.loads(kleor(*arguments, "--no-scale", "--json"))
     assert (info["scaling"], info["categorical"]) == ("values left as they are", ["city", "smoker"])
     check_table(kd.open_index(store), cases, scale=False)
+
+
+def test_a_misspelt_class_or_category_is_pointed_out(cases, store, caplog):
+    kd.build_index(cases, store, **ROLES).explain(cases[:1].assign(city="Town A"), ["Healthy"])
+    assert "No case has city 'Town A'" in caplog.text
+    assert "No case has class 'Healthy'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[2**60 + 1, 3], [b"\xff", b"\xfe"], [{"a": 1}] * 2, [1, "two"], pd.to_datetime([1, 2])],
+)
+def test_a_column_that_is_no_feature_is_named(store, cells):
+    with pytest.raises(kd.KleorError, match=r"column .?odd"):
+        kd.build_index(pd.DataFrame({"x": [1, 2], "odd": cells}), store, targets=[0, 1])
