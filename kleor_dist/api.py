@@ -166,6 +166,7 @@ def _prepare(call: SimpleNamespace) -> tuple[Given, Recipe]:
         _column_names("categorical", call.categorical),
         image_shape(call.image_size, projection.input_shape),
         skip_errors=call.on_error == "skip",
+        for_model=call.projection is not None,
     )
     recipe = Recipe(
         call.source,

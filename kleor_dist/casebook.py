@@ -81,6 +81,8 @@ class Casebook:
 
 def scaling_of(catalog: Catalog) -> str:
     table = catalog.contents.table
+    if catalog.contents.projection:
+        return "left to the projection"
     return (
         "each column scaled by its range" if table and table.scaled else "values left as they are"
     )

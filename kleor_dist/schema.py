@@ -18,6 +18,7 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     categorical: tuple[str, ...] = ()
     image_shape: tuple[int, ...] | None = None  # 0 for a length that the first image decides
     skip_errors: bool = False
+    for_model: bool = False  # which takes true and false as 1 and 0
     indexed_roles: dict[str, str] | None = None  # for queries: the names that the cases used
 
     @property

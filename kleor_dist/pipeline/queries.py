@@ -34,7 +34,14 @@ def query_reading(contents: Contents, roles: dict[str, str]) -> Reading:
     """Reads other files as the version's were read, however little they show of their types."""
     cases, table = contents.reading, contents.table
     features, categorical = (table.names, table.categorical) if table else (cases.features, ())
-    return Reading(roles, features, categorical, cases.image_shape, indexed_roles=cases.roles)
+    return Reading(
+        roles,
+        features,
+        categorical,
+        cases.image_shape,
+        for_model=cases.for_model,
+        indexed_roles=cases.roles,
+    )
 
 
 def require_raw_pixels(queries: np.ndarray) -> None:

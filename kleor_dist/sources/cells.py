@@ -47,10 +47,16 @@ def holds_lists(cells: pa.Array) -> bool:
     return kind != cells.type and _is_numeric(kind)
 
 
+def holds_flags(cells: pa.Array) -> bool:
+    if is_text(cells):
+        return bool(_matching(cells.drop_null(), "(?i)true|false").all())
+    return bool(pa.types.is_boolean(cells.type))
+
+
 def holds_categories(cells: pa.Array) -> bool:
     """Text that is mostly numbers, however spelt, is a column of numbers with faults."""
     if not is_text(cells):
-        return bool(pa.types.is_boolean(cells.type))
+        return holds_flags(cells)
     values = cells.drop_null()
     telling = values.filter(~_matching(values, _NO_VALUE))
     if not len(telling):
@@ -59,11 +65,13 @@ def holds_categories(cells: pa.Array) -> bool:
     return not _mostly(numeric & ~_matching(telling, _CODE))
 
 
-def as_numbers(cells: pa.Array) -> np.ndarray:
+def as_numbers(cells: pa.Array, *, flags: bool = False) -> np.ndarray:
     """float64, with NaN for each cell that is no number."""
-    if is_text(cells):
+    if flags and holds_flags(cells):
+        cells = cells.cast(pa.bool_())
+    elif is_text(cells):
         cells = pc.if_else(_matching(cells, _NUMBER), cells, None)
-    elif not (_is_numeric(cells.type) or pa.types.is_boolean(cells.type)):
+    elif not _is_numeric(cells.type):
         return np.full(len(cells), np.nan)
     return np.asarray(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
 

@@ -111,7 +111,9 @@ def _upright(entry: Entry) -> "Image":
             raise ValueError("its 32-bit pixels have no fixed range")
         image.load()
         return ImageOps.exif_transpose(image)
-    except StorageError:
+    except StorageError as error:
+        if isinstance(error.__cause__, PermissionError):
+            raise InvalidInput("permission denied") from error
         raise  # The fault of a disk or network is no reason to skip an image for good.
     except Image.DecompressionBombError as error:
         raise InvalidInput(f"it exceeds the limit of {MAX_IMAGE_PIXELS:,} pixels") from error

@@ -23,6 +23,7 @@ class Layout(NamedTuple):
     roles: dict[str, str]
     features: tuple[str, ...]
     categorical: frozenset[str] = frozenset()
+    flags: frozenset[str] = frozenset()  # of true and false, read as numbers
     vectors: tuple[int, ...] | None = None  # their shape, if the one feature is a column of lists
     dtype: np.dtype = np.dtype(np.float64)
 
@@ -140,7 +141,8 @@ def choose_layout(sample: pa.Table, reading: Reading, holder: str) -> Layout:
     if not reading.of_queries:
         categorical.update(name for name in features if read.holds_categories(cells[name]))
         categorical.update(n for n in features if pa.types.is_dictionary(sample[n].type))
-    return Layout(roles, features, frozenset(categorical))
+    flags = {name for name in features if reading.for_model and read.holds_flags(cells[name])}
+    return Layout(roles, features, frozenset(categorical - flags), frozenset(flags))
 
 
 def _row_names(schema: pa.Schema) -> set[str]:
@@ -164,7 +166,7 @@ def _features(
             if name in layout.categorical:
                 numbers, categories = read.as_categories(cells)
             else:
-                numbers, categories = read.as_numbers(cells), None
+                numbers, categories = read.as_numbers(cells, flags=name in layout.flags), None
         expected = "a number" if categories is None else "a category"
         faults.append(Fault(name, cells, np.flatnonzero(~np.isfinite(numbers)), expected))
         columns.append(Column(name, categories=categories))

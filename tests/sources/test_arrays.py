@@ -80,7 +80,6 @@ def test_every_form_gives_the_same_answer_and_cases(form, data, store, tmp_path)
     source, options = form(tmp_path, data)
     index = kd.build_index(source, store, shard_rows=600, projection=np.negative, **options)
     assert_array_equal(data.check(index, k=3).nun_cases, data.cases[data.check(index).nun_rows])
-    assert index.info()["scaling"] == "values left as they are"
 
 
 @pytest.mark.parametrize("form", [as_folder, as_dask_array, as_own_source])

@@ -1,6 +1,7 @@
 import io
 import json
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import kleor_dist as kd
-from kleor_dist.errors import SourceChanged
+from kleor_dist.errors import SourceChanged, StorageError
 from kleor_dist.sources import images as decoding
 from tests.oracle import assert_same, brute_force
 from tests.sources.samples import pictures, png, row_means, save_pictures
@@ -194,3 +195,17 @@ def test_a_broken_link_is_not_passed_over(folder, store):
     (folder / "cat/linked.png").symlink_to("gone.png")
     with pytest.raises(kd.KleorError, match=r"linked\.png is a broken link"):
         kd.build_index(folder, store)
+
+
+def test_a_forbidden_file_may_be_skipped_but_not_a_failing_disk(folder, store, monkeypatch):
+    faults, original = [OSError(5, "Input/output error"), PermissionError()], Path.open
+
+    def failing(path, *arguments):
+        if path.name == "003.png":
+            raise faults.pop(0)
+        return original(path, *arguments)
+
+    monkeypatch.setattr(Path, "open", failing)
+    with pytest.raises(StorageError, match=r"003\.png"):
+        kd.build_index(folder, store, on_error="skip")
+    assert kd.build_index(folder, store, on_error="skip").skipped == {3: "permission denied"}

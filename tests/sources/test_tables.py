@@ -160,10 +160,11 @@ def test_a_model_is_given_raw_columns_in_order(form, cases, store, tmp_path):
     source, options = form(tmp_path, cases), {"projection": lambda x: x[:, :1], **ROLES}
     with pytest.raises(kd.KleorError, match=r"'city'.* holds categories"):
         kd.build_index(source, store, **options)
-    index = kd.build_index(source, store, features=NUMBERS, **options)
+    names = [*NUMBERS, "smoker"]
+    index = kd.build_index(source, store, features=names, **options)
     assert_array_equal(index.features, cases[["glucose"]])
     result = index.explain(cases[:5].iloc[:, ::-1])
-    assert_array_equal(result.nun_cases, cases[NUMBERS].iloc[result.nun_rows])
+    assert_array_equal(result.nun_cases, cases[names].iloc[result.nun_rows])
 
 
 def test_a_skipped_row_stretches_no_range(cases, store):
