@@ -15,6 +15,7 @@ from kleor_dist.errors import DamagedStore, InvalidInput, SourceChanged, Storage
 from kleor_dist.storage import open_storage, read_bytes
 from kleor_dist.storage.bucket import Bucket
 from tests.data import embeddings
+from tests.sources.samples import ROLES, check_table, patients, pictures, png, row_means
 from tests.store.contest import run_contest
 from tests.store.faults import die, in_child, interrupted
 from tests.store.world import World, cases_of
@@ -192,3 +193,17 @@ def test_a_missing_bucket_and_a_wrong_key_are_refused(bucket, monkeypatch):
 def test_other_urls_are_refused(url):
     with pytest.raises(InvalidInput, match="s3://"):
         kd.open_index(url)
+
+
+def test_tables_and_images_are_read_from_a_bucket(bucket, tmp_path):
+    cases, images, place = patients(), pictures(), open_storage(bucket)
+    place.write("table/a.csv", [cases[:50].to_csv().encode()])
+    place.write("table/b.parquet", [cases[50:].to_parquet()])
+    check_table(kd.build_index(f"{bucket}/table", tmp_path / "table", **ROLES), cases)
+
+    for number, image in enumerate(images):
+        place.write(f"images/{number // 6}/{number:02d}.png", [png(image)])
+    index = kd.build_index(f"{bucket}/images", f"{bucket}/i.zarr", projection=row_means)
+    assert_array_equal(index.cases([9, 2]), images[[9, 2]])
+    index.audit().save(f"{bucket}/audit")
+    assert sorted(place.walk("audit")) == ["audit/audit.html", "audit/audit.parquet"]
