@@ -12,9 +12,11 @@ from dask.utils import parse_bytes
 from msgspec import Meta, Struct
 
 from kleor_dist.errors import InvalidInput, NotFound
+from kleor_dist.jobs.batch import is_page
 from kleor_dist.kernels.metrics import distance_name
 from kleor_dist.limits import MAX_K, require_choice
 from kleor_dist.methods import METHODS
+from kleor_dist.pipeline.preprocessing import PREPROCESSORS
 from kleor_dist.report.tables import table_format
 from kleor_dist.storage import absolute
 
@@ -49,6 +51,12 @@ class IndexStep(Section, frozen=True):
     targets: Column | None = None
     labels: Column | None = None
     ids: Column | None = None
+    features: list[str] | None = None
+    categorical: list[str] | None = None
+    scale: bool | None = None
+    preprocess: str | None = None
+    image_size: Annotated[list[Count], Meta(min_length=2, max_length=3)] | None = None
+    on_error: Literal["raise", "skip"] | None = None
     distance: str | float | None = None
     shard_rows: Count | None = None
     allow_shrink: bool | None = None
@@ -56,6 +64,8 @@ class IndexStep(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.distance is not None:
             distance_name(self.distance)
+        if self.preprocess is not None:
+            require_choice("preprocess", self.preprocess, PREPROCESSORS)
 
 
 class Model(Section, frozen=True):
@@ -73,10 +83,12 @@ class ExplainStep(Section, frozen=True):
     method: str | None = None
     against: str | int | None = None
     against_column: Column | None = None
+    sample: Count | None = None
 
     def __post_init__(self) -> None:
         # Here, or a slip would show only after the queue and the build.
-        table_format(self.out)
+        if not is_page(self.out):
+            table_format(self.out)
         if self.method is not None:
             require_choice("method", self.method, METHODS)
 

@@ -52,6 +52,8 @@ def test_paths_are_relative_to_the_file(kleor, file, tmp_path, monkeypatch):
         (STORE + '[index]\nsource = "ftp://c"', "not supported"),
         (INDEX + 'distance = "euclid"', "'euclid'"),
         (INDEX + 'allow_shrink = "no"', "index.allow_shrink"),
+        (INDEX + 'preprocess = "0-255"', "imagenet"),
+        (INDEX + "image_size = [28]", "index.image_size"),
         (EXPLAIN + "k = 0", "explain.k"),
         (EXPLAIN + 'method = "globalsim"', "global-sim"),
         (EXPLAIN.replace(".csv", ".xlsx"), "must end in"),

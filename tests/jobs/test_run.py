@@ -53,6 +53,19 @@ def test_an_old_version_answers_on_local_workers(run_job, data, store, tmp_path)
     assert_results(tmp_path / "out.parquet", data, k=3)
 
 
+def test_a_job_takes_a_table_to_a_page(run_job, tmp_path):
+    (tmp_path / "cases.csv").write_text("age,zip,noise,y\n20,1,9,a\n30,1,0,a\n,2,5,b\n35,2,1,b\n")
+    (tmp_path / "queries.csv").write_text("age,zip,y\n22,1,a\n23,1,a\n")
+    (tmp_path / "job.toml").write_text(
+        'store = "s"\n[index]\nsource = "cases.csv"\ntargets = "y"\nfeatures = ["age", "zip"]\n'
+        'categorical = ["zip"]\nscale = false\non_error = "skip"\n'
+        '[explain]\nqueries = "queries.csv"\ntarget = "y"\nout = "page.html"\nsample = 1'
+    )
+    summary, _ = run_job(tmp_path / "job.toml")
+    assert (summary["index"]["features"], summary["explain"]["queries"]) == (2, 1)
+    assert "age" in (tmp_path / "page.html").read_text()
+
+
 def test_a_failure_shows_what_was_done_and_frees_nothing(run_job, data, tmp_path):
     text = BOTH_STEPS.replace('"queries"', '"absent"') + "[retention]"
     summary, log = run_job(write_job(tmp_path, data, text), status=2)
