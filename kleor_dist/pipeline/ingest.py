@@ -114,8 +114,13 @@ class Ingest:
             write_receipt(self.storage, receipt, projected)
         columns = batch.columns
         if not (self.targets_given or projected.predictions or "targets" in columns):
-            if not (batch.images and "labels" in columns):
+            if not batch.images:
                 raise InvalidInput(NO_TARGETS.format(extent.file or "The source"))
+            if "labels" not in columns:
+                raise InvalidInput(
+                    f"{extent.file} has no class. Put images in a sub-folder for each class and "
+                    "index the folder above, or give targets or a classifier."
+                )
             columns = columns | {"targets": columns["labels"]}
         shape, dtype = batch.inputs.shape[1:], batch.inputs.dtype.str
         shard = Shard(

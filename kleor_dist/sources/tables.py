@@ -92,13 +92,11 @@ class TableCases(ABC):
         return Batch(offset, inputs, roles, columns, skipped)
 
     def _refusal(self, fault: Fault, offset: int) -> InvalidInput:
-        row, advice = int(fault.rows[0]), "Mend it"
-        if fault.expected == "a number" and fault.cells[row].is_valid:
-            advice = "Write numbers like 1234.5"
-            advice += ", name the column in categorical (--categorical)" * (
-                not self.reading.of_queries
-            )
+        row = int(fault.rows[0])
+        misspelt = fault.expected == "a number" and fault.cells[row].is_valid
+        advice = "Write numbers like 1234.5" if misspelt else "Mend it"
         if not self.reading.of_queries:
+            advice += ", declare the column categorical or the id (--categorical, --id)" * misspelt
             advice += (
                 ', choose other features (--features), or skip such rows with on_error="skip" '
                 "(--on-error skip)"

@@ -102,6 +102,8 @@ def test_an_image_outside_the_classes_is_named(folder, store):
     (folder / "cover.png").write_bytes(png(IMAGES[0]))
     with pytest.raises(kd.KleorError, match=r"cover\.png has none of the labels"):
         kd.build_index(folder, store)
+    with pytest.raises(kd.KleorError, match="a sub-folder for each class"):
+        kd.build_index(folder / "cat", store)
 
 
 def test_a_page_decodes_only_its_images_and_never_a_wrong_one(folder, store, monkeypatch):
