@@ -73,7 +73,7 @@ def store_norm(row: int, features: np.ndarray, norms: np.ndarray) -> None:
 @inlined
 def _gap(metric: Metric, a: np.ndarray, b: np.ndarray, i: int) -> float:
     gap: float = abs(np.float64(a[i]) - np.float64(b[i]))
-    return gap if i < len(a) - metric.categories else float(gap > 0)
+    return gap if i < len(a) - metric.categories else 1.0 * (gap > 0)
 
 
 @inlined
