@@ -1,18 +1,11 @@
-"""The audit: how well it finds flipped labels, and how long a million cases take.
+"""The audit: how well it finds flipped labels, and how long a million cases take."""
 
-python -m benchmarks.audit flipped
-python -m benchmarks.audit million
-"""
-
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
 import kleor_dist as kd
-from benchmarks import workloads
+from benchmarks import timing, workloads
 
 FLIPPED_SHARE, TOP = 0.02, 1000
 
@@ -37,25 +30,13 @@ def flipped(folder):
         "logits": {"projection": kd.LatentSpaceProjection(model, "logits")},
     }
     for name, options in spaces.items():
-        audit = kd.build_index(images, folder / name, labels=labels, **options).audit("label")
-        precision = np.isin(audit.suspects[:TOP], rows).mean()
-        print(
-            f"{name}: {precision:.1%} of the first {TOP:,} suspects are among {len(rows):,} flips"
-        )
+        index, start = kd.build_index(images, folder / name, labels=labels, **options), time.time()
+        precision = np.isin(index.audit("label").suspects[:TOP], rows).mean()
+        note = f"{precision:.1%} of the first {TOP:,} suspects are among {len(rows):,} flips"
+        timing.report(f"Audit of flipped labels, in {name}", time.time() - start, note)
 
 
-def million(folder):
+def audit(folder):
     cases, classes, *_ = workloads.load("latent")
     index = kd.build_index(cases, folder / "store", targets=classes)
-    start = time.perf_counter()
-    audit = index.audit()
-    searched = time.perf_counter()
-    audit.save(folder)
-    print(
-        f"{audit}.\nSearch {searched - start:.1f} s, output {time.perf_counter() - searched:.1f} s"
-    )
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        {"flipped": flipped, "million": million}[sys.argv[1]](Path(scratch))
+    timing.report("Audit of latent, saved", timing.seconds(lambda: index.audit().save(folder)))

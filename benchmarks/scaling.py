@@ -1,15 +1,9 @@
-"""How the work scales: python -m benchmarks.scaling [SECTION[:SIZE]]...
-
-The sections are projection, search, size, out-of-core and queries. `size` needs 27 GB of disk.
-"""
+"""How the work scales with workers, cases and queries."""
 
 import os
-import sys
-import tempfile
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from pathlib import Path
 
 import dask.array
 import numpy as np
@@ -88,7 +82,7 @@ def check(index, result):
     assert_same(result, expected, slice(CHECKED))
 
 
-def projection(folder, rows=500_000):
+def two_projecting(folder, rows=500_000):
     """A whole build through the model, large enough for a partition on each worker."""
     (source := folder / "images").mkdir()
     images = np.concatenate(list(workloads.shifted_fashion(rows)))
@@ -105,8 +99,7 @@ def projection(folder, rows=500_000):
         slow, fast = timing.take_turns(
             partial(build, one), partial(build, two), turns=2, warm=False
         )
-    timing.print_row(f"Building from {rows:,} images, one worker", f"{slow:.1f} s")
-    timing.print_row("Two workers", f"{fast:.1f} s, {slow / fast:.2f} times as fast")
+    timing.compare(f"Building from {rows:,} images, two workers", fast, slow, "one worker")
 
 
 def count_files_opened():
@@ -118,7 +111,7 @@ def count_files_opened():
     return number
 
 
-def search(folder, rows=1_000_000):
+def two_searching(folder, rows=1_000_000):
     cases, classes = (each[:rows] for each in workloads.load("latent")[:2])
     index = kd.build_index(cases, store := folder / "cases.zarr", targets=classes)
     check(index, expected := ask(index)())
@@ -130,17 +123,12 @@ def search(folder, rows=1_000_000):
             assert_same(searches[2](), expected)
             opened.append(sum(two.run(count_files_opened).values()))
         here, slow, fast = timing.take_turns(*searches, turns=9)
-    timing.print_row(f"{QUERIES:,} queries on {rows:,} cases, in process", f"{here:.3f} s")
-    timing.print_row("One worker", f"{slow:.3f} s")
-    timing.print_row(
-        "Two workers",
-        f"{fast:.3f} s: {slow / fast:.2f} times as fast as one, "
-        f"{fast / here:.2f} times as long as in process",
-    )
-    timing.print_row("Files that they open, first call and second", "{} and {}".format(*opened))
+    note = "files opened: {} at first, then {}".format(*opened)
+    timing.compare("Search, two workers", fast, slow, "one worker", note)
+    timing.compare("Search, two workers", fast, here, "in process")
 
 
-def size(folder, rows=10_000_000):
+def ten_million(folder, rows=10_000_000):
     times = []
     for each in (rows // 10, rows):
         build = timing.seconds(partial(build_mixed, store := folder / f"{each}.zarr", each))
@@ -148,11 +136,9 @@ def size(folder, rows=10_000_000):
         first = timing.seconds(ask(index))
         times += timing.take_turns(ask(index), turns=3, warm=False)
         check(index, ask(index)())
-        timing.print_row(
-            f"{each:,} x 256, {index.info()['bytes'] / 1e9:.1f} GB",
-            f"build {build:.0f} s, first call {first:.2f} s, then {times[-1]:.3f} s",
-        )
-    timing.print_row("Ten times the cases", f"{times[1] / times[0]:.1f} times as long")
+    name = f"Search, {rows:,} x 256, {index.info()['bytes'] / 1e9:.0f} GB"
+    note = f"build {build:.0f} s, first call {first:.1f} s"
+    timing.compare(name, times[1], times[0], "a tenth of the cases", note)
 
 
 def out_of_core(folder, worker_megabytes=750):
@@ -173,14 +159,15 @@ def out_of_core(folder, worker_megabytes=750):
             (seconds,) = timing.take_turns(ask(index), turns=2)
         check(index, ask(index)())
         restarts = len({*client.run(os.getpid).values()} - {*processes.values()})
-        timing.print_row(
-            f"A store {index.info()['bytes'] / memory:.1f} times two workers' {memory / 1e9} GB",
-            f"build {build:.0f} s, search {seconds:.2f} s; {pauses(client)} pauses, "
+        timing.report(
+            f"Search, a store {index.info()['bytes'] / memory:.1f} times two workers' memory",
+            seconds,
+            f"{memory / 1e9} GB in all; build {build:.0f} s; {pauses(client)} pauses, "
             f"{restarts} restarts; the client grew by {peak[0] / 2**20:.0f} MiB",
         )
 
 
-def queries(folder, number=1_000_000):
+def million_queries(folder, number=1_000_000):
     """From files to Parquet, against 100,000 cases."""
     cases, classes, inputs, targets = workloads.load("latent")
     index = kd.build_index(cases[:100_000], folder / "cases.zarr", targets=classes[:100_000])
@@ -193,21 +180,5 @@ def queries(folder, number=1_000_000):
         seconds = timing.seconds(partial(explain_files, index, [source], out, k=K))
     last = parquet.read_table(out, filters=[("query", ">=", number - len(inputs))]).to_pandas()
     assert_array_equal(last.groupby("query")["nun_row"].first()[:QUERIES], expected.nun_rows)
-    timing.print_row(
-        f"{number:,} queries from files to Parquet",
-        f"{seconds:.0f} s; the process grew by {peak[0] / 2**20:.0f} MiB",
-    )
-
-
-SECTIONS = {
-    run.__name__.replace("_", "-"): run for run in (projection, search, size, out_of_core, queries)
-}
-
-if __name__ == "__main__":
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    print(timing.describe_machine(), end="\n\n")
-    timing.print_header("Measure", "Result")
-    for section in sys.argv[1:] or SECTIONS:
-        name, *sizes = section.split(":")
-        with tempfile.TemporaryDirectory(dir=workloads.CACHE) as folder:
-            SECTIONS[name](Path(folder), *map(int, sizes))
+    note = f"the process grew by {peak[0] / 2**20:.0f} MiB"
+    timing.report(f"{number:,} queries from files to Parquet, subset", seconds, note)

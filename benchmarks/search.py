@@ -133,9 +133,14 @@ def measure(line):
     timing.compare(line.name, *times, peer.name, note if line in HEADLINES else "")
 
 
-def load_kernels():
-    with tempfile.TemporaryDirectory() as store:
-        points = np.eye(4, dtype=np.float32)
-        index = kd.build_index(points, store, targets=[0, 0, 1, 1], distance="cosine")
-        for method in ("global-sim", "attr-sim"):
-            index.explain(points, [0] * 4, method=method)
+def measure_all(lines, folder, part=""):
+    points = np.eye(4, dtype=np.float32)  # Loads the kernels, which a first call should not count.
+    index = kd.build_index(points, folder / "warm", targets=[0, 0, 1, 1], distance="cosine")
+    for method in ("global-sim", "attr-sim"):
+        index.explain(points, [0] * 4, method=method)
+    for line in lines:
+        if str(part) in line.name:
+            measure(line)
+
+
+headlines, shapes, methods = (partial(measure_all, each) for each in (HEADLINES, SHAPES, METHODS))

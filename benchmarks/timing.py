@@ -75,3 +75,8 @@ def print_header(*names):
 def compare(name, ours, theirs, peer, note=""):
     """A line of the one table."""
     print_row(name, f"{ours:.3g}", f"{theirs:.3g}", f"**{theirs / ours:.3g}**", peer, note)
+
+
+def report(name, ours, note=""):
+    """A line with nothing to compare to."""
+    print_row(name, f"{ours:.3g}", "", "", "", note)

@@ -89,7 +89,7 @@ class _Kleor:
             projection=projection,
             distance=distance,
             client=client,
-            **build_options,
+            **{"scale": False} | build_options,
         )
         self.batch_size = int(own_batch_size or min(batch_size or _MAX_BATCH_SIZE, len(self.index)))
         self.returns = case_returns
