@@ -69,4 +69,4 @@ def images(folder, rows=20_000):
 
     for name in ("images", "images.tar", "images.tfrecord"):
         kind = name.partition(".")[2] or "folders"
-        _compare(f"{rows:,} PNGs in {kind}", folder / name, read, "Pillow", image_size="28x28x1")
+        _compare(f"{rows:,} PNGs in {kind}", folder / name, read, "Pillow", image_size=(28, 28, 1))

@@ -81,6 +81,7 @@ class _Kleor:
             store = scratch.make_folder(client)
             weakref.finalize(self, scratch.remove, store)
             projection = _Unstored(projection) if projection and client is None else projection
+        build_options.setdefault("scale", False)  # Xplique compares columns as they are.
         self.index = build_index(
             cases,
             store,
@@ -89,7 +90,7 @@ class _Kleor:
             projection=projection,
             distance=distance,
             client=client,
-            **{"scale": False} | build_options,
+            **build_options,
         )
         self.batch_size = int(own_batch_size or min(batch_size or _MAX_BATCH_SIZE, len(self.index)))
         self.returns = case_returns

@@ -1,0 +1,75 @@
+"""The README's examples run as written, and the pages' links lead somewhere."""
+
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_readmes_commands(kleor):
+    digits = np.load(ROOT / "tests/golden/latent/expected.npz")
+    for row, (image, label) in enumerate(zip(digits["cases"][:300], digits["labels"], strict=False)):
+        path = Path("train" if row >= 20 else "test", str(label), f"{row}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(image[..., 0] * 255)).save(path)
+    Path("model.keras").symlink_to(ROOT / "tests/golden/latent/model.keras")
+    table = pd.DataFrame({"applicant": range(40), "income": np.arange(40) * 1000})
+    table["decision"] = np.where(table.income > 20_000, "approved", "declined")
+    table[::2].to_csv("past.csv", index=False)
+    table[1::2].to_csv("new.csv", index=False)
+
+    for line in "".join(blocks("README.md", "sh")).splitlines():
+        if line.startswith("kleor "):
+            kleor(*shlex.split(line)[1:])
+    assert "semi-factual" in Path("report.html").read_text()
+    assert len(pd.read_parquet("audit/audit.parquet")) == 280
+    assert "Even if income" in Path("answers.csv").read_text()
+
+
+@pytest.mark.parametrize(("page", "printed"), [("README.md", "[15 rows"), ("docs/usage.md", "[[[")])
+def test_a_script(page, printed):
+    (script,) = blocks(page, "python")
+    Path("example.py").write_text(script)
+    assert printed in subprocess.check_output([sys.executable, "example.py"], text=True)
+
+
+def test_the_example_for_xpliques_users():
+    import keras
+
+    digits = np.load(ROOT / "tests/golden/latent/expected.npz")
+    names = {"cases": "cases", "targets": "case_targets", "samples": "queries"}
+    given = {name: digits[key] for name, key in (names | {"sample_targets": "query_targets"}).items()}
+    given["model"] = keras.saving.load_model(ROOT / "tests/golden/latent/model.keras")
+    Path("example.py").write_text(*blocks("docs/xplique.md", "python"))
+    out = runpy.run_path("example.py", given)["out"]
+    nun_rows = digits["latent_last_conv__global_sim__euclidean__nun_rows"]
+    assert np.array_equal(out["nuns"], digits["cases"][nun_rows])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
