@@ -27,7 +27,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def test_the_readmes_commands(kleor):
     digits = np.load(ROOT / "tests/golden/latent/expected.npz")
-    for row, (image, label) in enumerate(zip(digits["cases"][:300], digits["labels"], strict=False)):
+    for row, (image, label) in enumerate(
+        zip(digits["cases"][:300], digits["labels"], strict=False)
+    ):
         path = Path("train" if row >= 20 else "test", str(label), f"{row}.png")
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint8(image[..., 0] * 255)).save(path)
@@ -57,7 +59,9 @@ def test_the_example_for_xpliques_users():
 
     digits = np.load(ROOT / "tests/golden/latent/expected.npz")
     names = {"cases": "cases", "targets": "case_targets", "samples": "queries"}
-    given = {name: digits[key] for name, key in (names | {"sample_targets": "query_targets"}).items()}
+    given = {
+        name: digits[key] for name, key in (names | {"sample_targets": "query_targets"}).items()
+    }
     given["model"] = keras.saving.load_model(ROOT / "tests/golden/latent/model.keras")
     Path("example.py").write_text(*blocks("docs/xplique.md", "python"))
     out = runpy.run_path("example.py", given)["out"]

@@ -28,6 +28,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def called(function: Function) -> Function:
+    """As `inlined`, for a large function that would be slow to compile at each call."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
 def reordered(function: Function) -> Function:
     """As `inlined`, but sums may be reordered and fused: for bounds, never for answers."""
     jitable = register_jitable(forceinline=True, fastmath={"reassoc", "contract"}, **_OPTIONS)

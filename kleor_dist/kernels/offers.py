@@ -17,6 +17,7 @@ class Offer(NamedTuple):
     counted: int  # 0 for a case that has no place among the best
     distance: float
     row: int
+    query_distance: float  # -1 until it is measured
 
 
 @inlined
@@ -43,15 +44,14 @@ def appraise(sweep: Sweep, probe: int, position: int) -> Offer:
     first_row = sweep.first_rows[sweep.cases.shards[position]]
     row = first_row + sweep.cases.offsets[position]
     if first_row < 0 or row == sweep.excluded[probe]:
-        return Offer(0, 0.0, row)
+        return Offer(0, 0.0, row, -1.0)
     count = _count(sweep, probe, position) if sweep.counting else 1
-    offer = Offer(count, _distance(sweep, ANCHOR, probe, position), row)
+    offer = Offer(count, _distance(sweep, ANCHOR, probe, position), row, -1.0)
     limits = sweep.probes.limits
-    if not _precedes(offer, _offer_at(sweep.best, probe, 0)) or (
-        len(limits) > 1 and _distance(sweep, QUERY, probe, position) >= limits[QUERY, probe]
-    ):
-        return Offer(0, 0.0, row)
-    return offer
+    if len(limits) == 1 or not _precedes(offer, _offer_at(sweep.best, probe, 0)):
+        return offer
+    to_query = _distance(sweep, QUERY, probe, position)
+    return Offer(count * (to_query < limits[QUERY, probe]), offer.distance, row, to_query)
 
 
 @inlined
@@ -69,7 +69,6 @@ def admit(sweep: Sweep, probe: int, offer: Offer, position: int) -> None:
         if not _precedes(offer, worse):
             break
         _put(best, probe, hole, worse, best.positions[probe, child])
-        best.query_distances[probe, hole] = best.query_distances[probe, child]
         hole, child = child, 2 * child + 1
     _put(best, probe, hole, offer, position)
     set_limits(probe, sweep)
@@ -93,9 +92,10 @@ def settle(slot: int, sweep: Sweep, own_queries: bool, features: np.ndarray) -> 
     position = best.positions[probe, rank]
     if position >= 0:
         best.positions[probe, rank] = -1
-        best.query_distances[probe, rank] = (
-            _distance(sweep, QUERY, probe, position) if own_queries else best.distances[probe, rank]
-        )
+        if not own_queries:
+            best.query_distances[probe, rank] = best.distances[probe, rank]
+        elif best.query_distances[probe, rank] < 0:
+            best.query_distances[probe, rank] = _distance(sweep, QUERY, probe, position)
         for i in range(features.shape[2]):
             features[probe, rank, i] = sweep.cases.features[position, i]
 
@@ -128,10 +128,12 @@ def _precedes(a: Offer, b: Offer) -> bool:
 
 @inlined
 def _offer_at(best: Best, probe: int, rank: int) -> Offer:
-    return Offer(best.counts[probe, rank], best.distances[probe, rank], best.rows[probe, rank])
+    at = probe, rank
+    return Offer(best.counts[at], best.distances[at], best.rows[at], best.query_distances[at])
 
 
 @inlined
 def _put(best: Best, probe: int, rank: int, offer: Offer, position: int) -> None:
-    best.counts[probe, rank], best.distances[probe, rank], best.rows[probe, rank] = offer
-    best.positions[probe, rank] = position
+    at = probe, rank
+    best.counts[at], best.distances[at], best.rows[at], best.query_distances[at] = offer
+    best.positions[at] = position

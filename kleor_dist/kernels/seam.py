@@ -113,8 +113,11 @@ class Device(Protocol):
     def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
         """Call `step(i, *arguments)` for each i below `count`, in any order or all at once."""
 
-    def fill_floors(self, boxing: Boxing, floors: np.ndarray) -> None:
-        """(cells, n) squared distances from anchor to box; inf for a cell that is ruled out."""
+    def fill_floors(self, boxing: Boxing, floors: np.ndarray) -> np.ndarray:
+        """(cells, n) squared distances from anchor to box, or inf for a cell that is ruled out.
+
+        Returns a cell near each anchor, not one that is ruled out unless all are.
+        """
 
     def scan(self, sweep: Sweep, visits: Visits) -> None:
         """Screen the visited cells, and offer each survivor to `sweep.best`."""

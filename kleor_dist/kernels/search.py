@@ -118,9 +118,9 @@ class _Search:
 
         leading = xp.ascontiguousarray(sweep.probes.points[:, :, :BOX_WIDTH].transpose(0, 2, 1))
         same_class = self._question.same_class
-        device.fill_floors(Boxing(sweep.cells, leading, limits(), classes, same_class), floors)
+        boxing = Boxing(sweep.cells, leading, limits(), classes, same_class)
         # Each probe's nearest cell first: what it finds there rules out most of the others.
-        nearest = floors.argmin(axis=0) * count + xp.arange(count)
+        nearest = device.fill_floors(boxing, floors) * count + xp.arange(count)
         visit(xp.sort(nearest[flat_floors[nearest] < np.inf]))
         flat_floors[nearest] = np.inf
         visit(xp.flatnonzero(floors <= limits()[ANCHOR]))

@@ -14,6 +14,8 @@ from kleor_dist.kernels.cpu.scan import MOST_DEBT, new_workspace, scan_cells
 from kleor_dist.kernels.metrics import CHEBYSHEV, MANHATTAN
 from kleor_dist.kernels.seam import ANCHOR, Boxing, Device, Holding, Loaded, Sweep, Visits
 
+_GUESSING_WIDTH = 16
+
 
 class Cpu:
     name = "cpu"
@@ -39,13 +41,19 @@ class Cpu:
     def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
         _loop_of(step)(count, *arguments)
 
-    def fill_floors(self, boxing: Boxing, floors: np.ndarray) -> None:
-        _fill_floors(boxing, floors)
+    def fill_floors(self, boxing: Boxing, floors: np.ndarray) -> np.ndarray:
+        count = len(boxing.classes)
+        nearest = np.zeros(count, np.int32)
+        _fill_floors(boxing, floors, nearest, np.full(count, np.inf, np.float32))
+        return nearest.astype(np.int64)
 
     def scan(self, sweep: Sweep, visits: Visits) -> None:
         if not (sweep.counting or sweep.metric.power in (MANHATTAN, CHEBYSHEV)):
             scan_cells(sweep, visits, space := new_workspace(sweep))
-            if space.debts.max() <= MOST_DEBT or np.isinf(visits.floors[visits.pairs]).all():
+            if (
+                space.backlog.misses.max() <= MOST_DEBT
+                or np.isinf(visits.floors[visits.pairs]).all()
+            ):
                 return
         scan_directly(sweep, visits)
 
@@ -64,7 +72,9 @@ def _loop_of(step: Callable[..., None]) -> Callable[..., None]:
 
 
 @kernel
-def _fill_floors(boxing: Boxing, floors: np.ndarray) -> None:
+def _fill_floors(
+    boxing: Boxing, floors: np.ndarray, nearest: np.ndarray, least: np.ndarray
+) -> None:
     """Branch-free along the probes, so that it vectorises."""
     cells, leading, limits, classes, same_class = boxing
     zero, ruled_out = np.float32(0), np.float32(np.inf)
@@ -78,3 +88,11 @@ def _fill_floors(boxing: Boxing, floors: np.ndarray) -> None:
             for probe in range(len(out)):
                 floor = bounds.box_floor(low, high, points, probe)
                 out[probe] += floor * weight if floor <= limit[probe] else ruled_out
+        # Many boxes may hold an anchor, and of those the one centred nearest is the best guess.
+        points, centre = leading[ANCHOR], cells.centres[cell]
+        for probe in range(len(out)):
+            remoteness = out[probe]
+            for axis in range(_GUESSING_WIDTH):
+                remoteness += (points[axis, probe] - centre[axis]) ** 2
+            nearest[probe] = cell if remoteness < least[probe] else nearest[probe]
+            least[probe] = min(least[probe], remoteness)

@@ -5,18 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from kleor_dist.arrays import aligned_empty
-from kleor_dist.kernels import bounds, offers
+from kleor_dist.kernels import bounds
 from kleor_dist.kernels.compiling import inlined, kernel
+from kleor_dist.kernels.cpu.backlog import Backlog, drain, new_backlog, push
 from kleor_dist.kernels.cpu.simd import INSTRUCTIONS, quantise, tile_screen
 from kleor_dist.kernels.cpu.vectors import lowest_bit
 from kleor_dist.kernels.metrics import COSINE, EUCLIDEAN
 from kleor_dist.kernels.partition import CELL_TILES, TILE_ROWS, Cells
-from kleor_dist.kernels.seam import ANCHOR, ESTIMATED, EXACT, QUERY, SCREENED, Sweep, Visits
+from kleor_dist.kernels.seam import ANCHOR, QUERY, SCREENED, Sweep, Visits
 
 GROUP = 4  # Probes that share each load of a tile.
 SPARE = GROUP  # The slot for a probe's other side.
 _PROBE_LEVELS = INSTRUCTIONS.probe_levels
 _BEST_FIRST = 8
+_WORTH_WAITING = 8  # Survivors, for the limit that the most promising will set.
 _DIRECT_COST = 0.08  # Of scanning one case directly, in estimates.
 MOST_DEBT = 150
 _screen_group, _screen_one = tile_screen(GROUP), tile_screen(1)
@@ -37,7 +39,8 @@ class Workspace(NamedTuple):
     masks: np.ndarray  # (tiles, slots)
     survivors: np.ndarray  # counted from the cell's first tile
     survivor_scores: np.ndarray
-    debts: np.ndarray  # (n,) what screening has cost each probe beyond a direct scan, in estimates
+    backlog: Backlog
+    credits: np.ndarray  # (n,) what scanning directly would have cost each probe, in estimates
 
 
 def new_workspace(sweep: Sweep) -> Workspace:
@@ -55,7 +58,8 @@ def new_workspace(sweep: Sweep) -> Workspace:
         masks=np.zeros((tiles, slots), np.uint64),
         survivors=np.zeros(tiles * TILE_ROWS, np.int64),
         survivor_scores=np.zeros(tiles * TILE_ROWS, np.float32),
-        debts=np.zeros(len(sweep.excluded)),
+        backlog=new_backlog(len(sweep.excluded)),
+        credits=np.zeros(len(sweep.excluded)),
     )
 
 
@@ -73,16 +77,17 @@ def scan_cells(sweep: Sweep, visits: Visits, space: Workspace) -> None:
                 pair = visits.pairs[visit]
                 probe = pair - cell * count
                 visit += 1
-                if space.debts[probe] > most_debt:
+                if space.backlog.misses[probe] > space.credits[probe] + most_debt:
                     continue
                 floor, visits.floors[pair] = visits.floors[pair], np.inf
                 if floor <= reaches[ANCHOR, probe] ** 2:
-                    space.debts[probe] -= credit
+                    space.credits[probe] += credit
                     filled += _load(sweep, cell, probe, screening_side(sweep, probe), space, filled)
             hit_slots = _screen(sweep, cell, space, filled)
             for slot in range(filled):
                 if hit_slots >> slot & 1:
                     _refine(sweep, cell, space, slot)
+    drain(sweep, space.backlog)
 
 
 @inlined
@@ -102,10 +107,16 @@ def _load(sweep: Sweep, cell: int, probe: int, side: int, space: Workspace, slot
     space.probes[slot], space.sides[slot] = probe, side
     space.steps[slot], space.sums[slot], space.squares[slot] = step, total, square
     space.errors[slot] = bounds.rounding_error(square, error_square)
-    length, error = cells.max_lengths[cell], cells.max_errors[cell]
-    space.limits[slot] = _score_limit(sweep, space, slot, length, error)
-    furthest: float = sweep.probes.reaches[side, probe] + length + error
+    space.limits[slot] = _cell_limit(sweep, cell, space, slot)
+    reach = sweep.probes.reaches[side, probe]
+    furthest: float = reach + cells.max_lengths[cell] + cells.max_errors[cell]
     return bool(square * (1 - bounds.FLOAT32_MARGIN) <= furthest**2)
+
+
+@inlined
+def _cell_limit(sweep: Sweep, cell: int, space: Workspace, slot: int) -> float:
+    length, error = sweep.cells.max_lengths[cell], sweep.cells.max_errors[cell]
+    return _score_limit(sweep, space, slot, length, error)
 
 
 @inlined
@@ -179,16 +190,21 @@ def _refine(sweep: Sweep, cell: int, space: Workspace, slot: int) -> None:
     count = _collect(sweep, cell, space, slot, anchor_slot)
     base = _tile_span(sweep.cells, cell)[0] * TILE_ROWS
     promising = min(sweep.best.rows.shape[1], _BEST_FIRST)
+    promising *= count >= promising + _WORTH_WAITING
+    limit = space.limits[anchor_slot]
     for turn in range(count):
         if turn < promising:  # Lowest scores first: they tighten the limit on the rest.
             _bring_forward_lowest(space, turn, count)
+        elif turn == promising > 0:
+            drain(sweep, space.backlog)
+            limit = _cell_limit(sweep, cell, space, anchor_slot)
         survivor = space.survivors[turn]
-        if _passes(sweep, space, anchor_slot, base, survivor) and _passes(
-            sweep, space, ball_slot, base, survivor
+        if (
+            space.survivor_scores[turn] <= limit
+            and _passes(sweep, space, anchor_slot, base, survivor)
+            and _passes(sweep, space, ball_slot, base, survivor)
         ):
-            space.debts[space.probes[slot]] += not measure(
-                sweep, space.probes[slot], base + survivor
-            )
+            push(sweep, space.backlog, space.probes[slot], base + survivor)
 
 
 @inlined
@@ -218,7 +234,7 @@ def _bring_forward_lowest(space: Workspace, start: int, stop: int) -> None:
         if scores[other] < lowest_score:
             lowest, lowest_score = other, scores[other]
     survivors[start], survivors[lowest] = survivors[lowest], survivors[start]
-    scores[lowest] = scores[start]
+    scores[start], scores[lowest] = lowest_score, scores[start]
 
 
 @inlined
@@ -227,14 +243,3 @@ def _passes(sweep: Sweep, space: Workspace, slot: int, base: int, survivor: int)
     length, error = sweep.codes.lengths[base + survivor], sweep.codes.errors[base + survivor]
     score: float = space.scores[survivor // TILE_ROWS, slot, survivor % TILE_ROWS]
     return score <= _score_limit(sweep, space, slot, length, error)
-
-
-@inlined
-def measure(sweep: Sweep, probe: int, position: int) -> bool:
-    """False if an estimate was enough to rule the case out."""
-    sweep.work[ESTIMATED] += 1
-    if not offers.may_improve(sweep, probe, position):
-        return False
-    sweep.work[EXACT] += 1
-    offers.admit(sweep, probe, offers.appraise(sweep, probe, position), position)
-    return True

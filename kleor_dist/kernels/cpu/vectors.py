@@ -68,3 +68,14 @@ def lowest_bit(typing: Any, mask: Any) -> Any:
         return b.cttz(arguments[0], cgutils.true_bit)
 
     return types.int64(types.uint64), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        array, index = unpack(context, b, signature, arguments)
+        v, to_read, into_all_caches, as_data = Vectors(b, 1), I32(0), I32(3), I32(1)
+        address = v.at(array.data, index, I8)
+        v.call("prefetch.p0", ir.VoidType(), address, to_read, into_all_caches, as_data)
+
+    return types.void(array, types.int64), generate

@@ -44,8 +44,10 @@ class Cuda:
         if count:
             self._launch(step, count, *arguments)
 
-    def fill_floors(self, boxing: Boxing, floors: np.ndarray) -> None:
+    def fill_floors(self, boxing: Boxing, floors: np.ndarray) -> np.ndarray:
         self.for_each(steps.store_floor, floors.size, boxing, floors)
+        nearest: np.ndarray = floors.argmin(axis=0)
+        return nearest
 
     def scan(self, sweep: Sweep, visits: Visits) -> None:
         most = min(BATCH_VISITS, _BATCH_CODES // sweep.probes.points.shape[2])
@@ -101,7 +103,7 @@ class Cuda:
 
     def _offer(self, sweep: Sweep, keys: np.ndarray) -> None:
         xp, probes = self.xp, len(sweep.excluded)
-        columns = (xp.empty(len(keys), dtype) for dtype in (np.int64, np.float64, np.int64))
+        columns = (xp.empty(len(keys), dtype) for dtype in (np.int64, np.float64) * 2)
         found = Appraised(xp.sort(keys), *columns)
         starts = xp.searchsorted(found.keys, xp.arange(probes + 1) * len(sweep.cases.norms))
         self.for_each(steps.appraise, len(keys), sweep, found)

@@ -43,6 +43,7 @@ class Appraised(NamedTuple):
     counts: np.ndarray
     distances: np.ndarray
     rows: np.ndarray
+    query_distances: np.ndarray
 
 
 def mma(upper: int, lower: int, probe: int, sums: Sums) -> Sums:
@@ -161,13 +162,15 @@ def compact(
 def appraise(i: int, sweep: Sweep, found: Appraised) -> None:
     cases = len(sweep.cases.norms)
     offer = offers.appraise(sweep, found.keys[i] // cases, found.keys[i] % cases)
-    found.counts[i], found.distances[i], found.rows[i] = offer
+    found.counts[i], found.distances[i], found.rows[i], found.query_distances[i] = offer
 
 
 @inlined
 def admit(probe: int, sweep: Sweep, found: Appraised, starts: np.ndarray) -> None:
     for i in range(starts[probe], starts[probe + 1]):
-        offer = offers.Offer(found.counts[i], found.distances[i], found.rows[i])
+        offer = offers.Offer(
+            found.counts[i], found.distances[i], found.rows[i], found.query_distances[i]
+        )
         offers.admit(sweep, probe, offer, found.keys[i] % len(sweep.cases.norms))
 
 
