@@ -19,7 +19,7 @@ class Question(NamedTuple):
     counting: bool = False  # by Attr-Sim's count; otherwise every case counts 1
     with_features: bool = False  # of the best case; k must be 1
 
-    def about(self, span: slice) -> "Question":
+    def about(self, span: slice | np.ndarray) -> "Question":
         """The same question, of some of the anchors."""
         return Question._make(each[span] if isinstance(each, np.ndarray) else each for each in self)
 
@@ -65,11 +65,13 @@ class Candidates(NamedTuple):
     features: np.ndarray  # (n, k, features), or (n, k, 0) if the question did not ask
     work: Work
 
+    def about(self, chosen: Any) -> "Candidates":
+        return Candidates._make([*(column[chosen] for column in self[:-1]), self.work])
+
     def best(self, k: int) -> "Candidates":
         """The first k in order, of candidates in any order."""
         order = np.lexsort((self.rows, self.distances, -self.counts))[:, :k]
-        chosen = np.arange(len(order))[:, None], order
-        return Candidates._make([*(column[chosen] for column in self[:-1]), self.work])
+        return self.about((np.arange(len(order))[:, None], order))
 
 
 def join(parts: Sequence[Candidates], axis: int = 0) -> Candidates:

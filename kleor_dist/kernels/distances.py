@@ -29,8 +29,11 @@ def raised(value: float, power: float) -> float:
 def distance(metric: Metric, a: np.ndarray, a_norm: float, b: np.ndarray, b_norm: float) -> float:
     total = 0.0
     if metric.power == EUCLIDEAN:
-        for i in range(len(a)):
-            total += squared(_gap(metric, a, b, i))
+        numbers = len(a) - metric.categories
+        for i in range(numbers):
+            total += squared(np.float64(a[i]) - np.float64(b[i]))
+        for i in range(numbers, len(a)):
+            total += _gap(metric, a, b, i)
         return math.sqrt(total)
     if metric.power == COSINE:
         if a_norm == 0 or b_norm == 0:

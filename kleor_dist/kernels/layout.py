@@ -11,7 +11,15 @@ from kleor_dist.kernels.compiling import kernel
 from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.cpu.simd import quantise
 from kleor_dist.kernels.metrics import Metric
-from kleor_dist.kernels.partition import BOX_WIDTH, CELL_ROWS, TILE_ROWS, Cells, Codes, Layout
+from kleor_dist.kernels.partition import (
+    BOX_WIDTH,
+    CELL_ROWS,
+    HEAD_WIDTH,
+    TILE_ROWS,
+    Cells,
+    Codes,
+    Layout,
+)
 from kleor_dist.kernels.sketches import Sketches, norms_for, sketch
 
 
@@ -61,7 +69,7 @@ def _encode(
     )
     codes = Codes(
         np.zeros((tiles, width // 4, TILE_ROWS, 4), np.uint8),
-        *np.zeros((4, tiles * TILE_ROWS), np.float32),
+        *np.zeros((5, tiles * TILE_ROWS), np.float32),
     )
     _fill_boxes(sketches, order, cells)
     _fill_codes(sketches, order, cells, codes, np.empty(width, np.int8))
@@ -95,13 +103,18 @@ def _fill_codes(
                 sketches.points[case], cells.centres[cell], 127, integers
             )
             tile, total = codes.tiles[position // TILE_ROWS], 0
+            head_total = 0
             for axis in range(len(integers)):
                 tile[axis // 4, position % TILE_ROWS, axis % 4] = integers[axis] + 128
                 total += integers[axis] * integers[axis]
+                head_total = total if axis < HEAD_WIDTH else head_total
             coded_square = np.float64(step) ** 2 * total
             error = bounds.rounding_error(square, error_square) + sketches.slacks[case]
             codes.steps[position] = step
             codes.squares[position] = coded_square * (1 - bounds.FLOAT32_MARGIN)
+            codes.head_squares[position] = (
+                np.float64(step) ** 2 * head_total * (1 - bounds.FLOAT32_MARGIN)
+            )
             codes.lengths[position] = np.sqrt(coded_square) * (1 + bounds.FLOAT32_MARGIN)
             codes.errors[position] = error * (1 + bounds.FLOAT32_MARGIN)
             cells.max_lengths[cell] = max(cells.max_lengths[cell], codes.lengths[position])

@@ -8,6 +8,7 @@ CELL_ROWS = 512
 TILE_ROWS = 64
 CELL_TILES = CELL_ROWS // TILE_ROWS + 1  # A cell need not start where a tile does.
 BOX_WIDTH = 16
+HEAD_WIDTH = 32
 
 
 class Basis(NamedTuple):
@@ -37,6 +38,7 @@ class Codes(NamedTuple):
     tiles: np.ndarray  # (tiles, sketch width / 4, TILE_ROWS, 4) uint8, the integers plus 128
     steps: np.ndarray  # (tiles * TILE_ROWS,) float32
     squares: np.ndarray  # at most the squared length of the coded vector
+    head_squares: np.ndarray  # the same for its first HEAD_WIDTH coordinates
     lengths: np.ndarray  # at least its length
     errors: np.ndarray  # at least its distance from the ideal sketch
 

@@ -30,9 +30,12 @@ def search(
 ) -> Candidates:
     """The question's features must be of a type that holds the cases' too."""
     count = len(question.anchors)
+    # Side by side, the probes of a class are ruled in or out together.
+    order = np.arange(count) if question.classes is None else np.argsort(question.classes)
     while True:
         try:
-            return _Search(device, metric, question).through(holdings)
+            found = _Search(device, metric, question.about(order)).through(holdings)
+            return found.about(np.argsort(order))
         except MemoryError:
             if not (retry := device.make_room()) and count == 1:
                 raise

@@ -8,13 +8,13 @@ import numpy as np
 
 from kleor_dist.arrays import read_only
 from kleor_dist.kernels import bounds
-from kleor_dist.kernels.compiling import kernel
+from kleor_dist.kernels.compiling import inlined, kernel
 from kleor_dist.kernels.cpu.direct import scan_directly
 from kleor_dist.kernels.cpu.scan import MOST_DEBT, new_workspace, scan_cells
 from kleor_dist.kernels.metrics import CHEBYSHEV, MANHATTAN
 from kleor_dist.kernels.seam import ANCHOR, Boxing, Device, Holding, Loaded, Sweep, Visits
 
-_GUESSING_WIDTH = 16
+_GUESSING_WIDTH = 8
 
 
 class Cpu:
@@ -78,21 +78,34 @@ def _fill_floors(
     """Branch-free along the probes, so that it vectorises."""
     cells, leading, limits, classes, same_class = boxing
     zero, ruled_out = np.float32(0), np.float32(np.inf)
+    first = stop = 0
     for cell in range(len(floors)):
         low, high, out = cells.lows[cell], cells.highs[cell], floors[cell]
         own_class = cells.classes[cell]
         for probe in range(len(out)):
             out[probe] = zero if (classes[probe] == own_class) == same_class else ruled_out
+        if cell == 0 or own_class != cells.classes[cell - 1]:
+            first, stop = _finite_span(out)
+        probes = range(np.uint64(first), np.uint64(stop))  # Unsigned, or each index is checked.
         for side in range(len(leading)):
             points, limit, weight = leading[side], limits[side], np.float32(side == ANCHOR)
-            for probe in range(len(out)):
+            for probe in probes:
                 floor = bounds.box_floor(low, high, points, probe)
                 out[probe] += floor * weight if floor <= limit[probe] else ruled_out
         # Many boxes may hold an anchor, and of those the one centred nearest is the best guess.
         points, centre = leading[ANCHOR], cells.centres[cell]
-        for probe in range(len(out)):
+        for probe in probes:
             remoteness = out[probe]
             for axis in range(_GUESSING_WIDTH):
                 remoteness += (points[axis, probe] - centre[axis]) ** 2
             nearest[probe] = cell if remoteness < least[probe] else nearest[probe]
             least[probe] = min(least[probe], remoteness)
+
+
+@inlined
+def _finite_span(values: np.ndarray) -> tuple[int, int]:
+    first, stop = len(values), 0
+    for i in range(len(values)):
+        if values[i] < np.inf:
+            first, stop = min(first, i), i + 1
+    return first, stop

@@ -12,7 +12,7 @@ from kleor_dist.kernels import bounds
 from kleor_dist.kernels.compiling import inlined, kernel
 from kleor_dist.kernels.cpu import sums
 from kleor_dist.kernels.cpu.backlog import measure
-from kleor_dist.kernels.cpu.scan import screening_side
+from kleor_dist.kernels.cpu.slots import screening_side
 from kleor_dist.kernels.cpu.sums import LANES, ROWS
 from kleor_dist.kernels.cpu.vectors import lowest_bit
 from kleor_dist.kernels.metrics import CHEBYSHEV, COSINE, MANHATTAN
