@@ -1,5 +1,7 @@
 """What this process may use of the machine that it runs on."""
 
+import ctypes
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -13,9 +15,12 @@ from threadpoolctl import ThreadpoolController
 
 _MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup 2 and 1
 
-_blas_lock = threading.Lock()
-_blas_limit = ExitStack()
-_blas_users = 0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _DEFAULT_MMAP_THRESHOLD = -1, -3, 2**17  # glibc's
+_REUSED_BYTES = 2**25
+
+_settings_lock = threading.Lock()
+_settings = ExitStack()
+_computing_tasks = 0
 
 
 def dask_worker() -> Any:
@@ -67,17 +72,36 @@ def _thread_pools() -> ThreadpoolController:
 
 
 @contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Tasks already fill the cores. The limit is process-wide, so the last to leave lifts it."""
-    global _blas_users  # noqa: PLW0603
-    with _blas_lock:
-        if _blas_users == 0:
-            _blas_limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
-        _blas_users += 1
+def computing() -> Iterator[None]:
+    """Settings for the kernels. They are process-wide, so the last task to leave lifts them."""
+    global _computing_tasks  # noqa: PLW0603
+    with _settings_lock:
+        if _computing_tasks == 0:
+            # Tasks already fill the cores.
+            _settings.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            _settings.enter_context(_reusing_memory())
+        _computing_tasks += 1
     try:
         yield
     finally:
-        with _blas_lock:
-            _blas_users -= 1
-            if _blas_users == 0:
-                _blas_limit.close()
+        with _settings_lock:
+            _computing_tasks -= 1
+            if _computing_tasks == 0:
+                _settings.close()
+
+
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """Dask's nanny has glibc return each temporary array, and faulting them in again is slow."""
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if trim.isdecimal() else None
+    if mallopt is None:
+        yield
+        return
+    mallopt(_M_MMAP_THRESHOLD, _REUSED_BYTES // 2)
+    mallopt(_M_TRIM_THRESHOLD, _REUSED_BYTES)
+    try:
+        yield
+    finally:
+        mallopt(_M_MMAP_THRESHOLD, _DEFAULT_MMAP_THRESHOLD)
+        mallopt(_M_TRIM_THRESHOLD, int(trim))

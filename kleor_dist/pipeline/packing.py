@@ -74,7 +74,7 @@ class Packer:
             classes.append(self.classes_of(self.storage, shard)[eligible])
             start += len(eligible)
         metric = Metric.named(self.distance, len(self.table.categorical) if self.table else 0)
-        with host.single_threaded_blas():
+        with host.computing():
             layout = lay_out(metric, features, np.concatenate(classes))
         return write_partition(self.storage, offsets, features, layout)
 

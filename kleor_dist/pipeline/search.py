@@ -99,7 +99,7 @@ class Share:
             Holding(stored.cells.path, partial(resident, storage, stored), first_rows)
             for stored, first_rows in ordered
         ]
-        with host.single_threaded_blas():
+        with host.computing():
             if self.custom:
                 return search_by(self.custom, self.metric, holdings, question)
             return search(choose_device(self.device), self.metric, holdings, question)
