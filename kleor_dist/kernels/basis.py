@@ -4,13 +4,14 @@ import numpy as np
 
 from kleor_dist.kernels import bounds
 from kleor_dist.kernels.metrics import Metric
-from kleor_dist.kernels.partition import Basis
+from kleor_dist.kernels.partition import HEAD_WIDTH, Basis
 from kleor_dist.kernels.sketches import WIDTH_STEP, embed
 
 _SAMPLE_ROWS = 8192
 _SAMPLE_VALUES = 2**22
 _TRIAL_QUERIES = 96
 _MAX_AXES = 512
+_STEEP_SHARE = 0.9
 
 # Processor cycles, from profiles of the scan; only their ratios matter.
 _SCREEN_COST = 0.0005  # per case and sketch coordinate, given that cells prune half the cases
@@ -69,6 +70,9 @@ def _cheapest_axis_count(points: np.ndarray, directions: np.ndarray, rows: int) 
 
     coordinates = points @ directions
     survivor_cost = _SURVIVOR_COST + width * _SURVIVOR_FEATURE_COST
+    # Where the leading coordinates hold most of the variance, few visits go past them.
+    steep = (coordinates[:, :HEAD_WIDTH] ** 2).sum() > _STEEP_SHARE * squares.sum()
+    screen_cost = _SCREEN_COST / (3 if steep else 1)
     costs, used = {}, 0
     for sketch_width in range(WIDTH_STEP, rank + WIDTH_STEP, WIDTH_STEP):
         count = rank if sketch_width >= width == rank else min(sketch_width - 1, rank)
@@ -77,7 +81,7 @@ def _cheapest_axis_count(points: np.ndarray, directions: np.ndarray, rows: int) 
         squares -= np.einsum("ij,ij->i", added, added)
         rest = np.sqrt(np.maximum(squares, 0))
         survivors = np.count_nonzero(gaps - 2 * rest[:trials, None] * rest[trials:] < fifth)
-        screening = sketch_width * (rows * _SCREEN_COST + width * _SKETCH_COST)
+        screening = sketch_width * (rows * screen_cost + width * _SKETCH_COST)
         costs[count] = screening + survivors / trials * survivor_cost
     if width <= bounds.MAX_SKETCH_WIDTH:
         costs[0] = width * rows * _UNPRUNED_SCREEN_COST + 5 * survivor_cost

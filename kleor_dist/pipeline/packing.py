@@ -18,7 +18,7 @@ from kleor_dist.store.partitions import write_partition
 from kleor_dist.store.receipts import partition_receipt, redeem, write_receipt
 from kleor_dist.store.zarr_arrays import read_array
 
-PARTITION_BYTES = 256 * 2**20
+PARTITION_BYTES = 512 * 2**20
 _MIN_ROW_BYTES = 256  # However narrow the features, laying out a row takes about this much.
 _MIN_LIVE_SHARE = 0.75
 _GROWTH = 4
@@ -130,7 +130,8 @@ def _worth_keeping(
 def _group(shards: Sequence[Shard], capacity: int) -> list[list[Shard]]:
     """Runs of shards of about equal weight, each near `capacity` at most."""
     total, before = _weight(shards), 0
-    count = -(-total // capacity)
+    # Fewer partitions search faster, but a single large one would be laid out by a single core.
+    count = max(-(-total // capacity), 1 + (total > capacity / 2))
     groups: dict[int, list[Shard]] = {}
     for shard in shards:
         weight = _weight([shard])
