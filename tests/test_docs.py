@@ -47,7 +47,9 @@ def test_the_readmes_commands(kleor):
     assert "Even if income" in Path("answers.csv").read_text()
 
 
-@pytest.mark.parametrize(("page", "printed"), [("README.md", "nun_distance"), ("docs/usage.md", "[[[")])
+@pytest.mark.parametrize(
+    ("page", "printed"), [("README.md", "nun_distance"), ("docs/usage.md", "[[[")]
+)
 def test_a_script(page, printed):
     (script,) = blocks(page, "python")
     Path("example.py").write_text(script)

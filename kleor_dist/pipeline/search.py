@@ -30,6 +30,8 @@ Nearest = Callable[[Question], Candidates]
 _BLOCK_QUERIES = 16384
 _BLOCK_VALUES = 2**22
 _MIN_TASK_QUERIES = 8
+_MIN_THREAD_BYTES = 2**33  # Queries times the bytes of partitions that they search.
+_QUERY_BYTES = 2**24  # What a query costs besides, in the same terms.
 _QUERIES_WORTH_A_COPY = 256
 _BYTES_CHEAP_TO_COPY = 2 * 2**30
 
@@ -90,6 +92,10 @@ class Share:
             tuple(holdings),
         )
 
+    @property
+    def size(self) -> int:
+        return sum(holding.stored.size for holding in self.holdings)
+
     def nearest(self, question: Question) -> Candidates:
         """The map step."""
         storage, question = self.storage, question.widened_to(self.dtype)
@@ -136,7 +142,8 @@ class Searcher:
         if self._each_can_hold_all(workers, count / threads):
             # Dividing queries, not cases, prunes best and needs no exchange between rounds.
             waves = -(-count // (block * threads))
-            blocks = even_spans(count, max(1, min(waves * threads, count // _MIN_TASK_QUERIES)))
+            worthwhile = max(-(-count // block), count // self._least_queries())
+            blocks = even_spans(count, min(waves * threads, worthwhile))
             tasks = [partial(method, self._whole.nearest, request.about(span)) for span in blocks]
             sizes = [span.stop - span.start for span in blocks]
             return run_all(self._runner, tasks, "Explaining", "queries", sizes)
@@ -147,8 +154,14 @@ class Searcher:
                 advance(span.stop - span.start)
         return results
 
+    def _least_queries(self) -> int:
+        """For a task. Threads that have too little to do mostly wait for each other's GIL."""
+        if not isinstance(self._runner, InProcess):
+            return _MIN_TASK_QUERIES
+        return max(_MIN_TASK_QUERIES, _MIN_THREAD_BYTES // (self._whole.size + _QUERY_BYTES))
+
     def _each_can_hold_all(self, workers: Sequence[Worker], queries_per_thread: float) -> bool:
-        size = sum(holding.stored.size for holding in self._whole.holdings)
+        size = self._whole.size
         fits = size <= RESIDENT_SHARE * min(worker.memory for worker in workers)
         worthwhile = size <= _BYTES_CHEAP_TO_COPY or queries_per_thread >= _QUERIES_WORTH_A_COPY
         return len(workers) == 1 or (fits and worthwhile)

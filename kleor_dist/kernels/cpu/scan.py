@@ -19,6 +19,7 @@ from kleor_dist.kernels.cpu.slots import (
     screening_side,
     tile_span,
 )
+from kleor_dist.kernels.cpu.sums import LANES
 from kleor_dist.kernels.cpu.vectors import lowest_bit
 from kleor_dist.kernels.metrics import COSINE, EUCLIDEAN
 from kleor_dist.kernels.partition import CELL_TILES, HEAD_WIDTH, TILE_ROWS
@@ -26,8 +27,8 @@ from kleor_dist.kernels.seam import ANCHOR, SCREENED, Sweep, Visits
 
 _BEST_FIRST = 8
 _WORTH_WAITING = 8  # Survivors, for the limit that the most promising will set.
-_DIRECT_COST = 0.08  # Of scanning one case directly, in estimates.
-MOST_DEBT = 150
+_DIRECT_COST = 0.035  # Of scanning one case directly with every lane filled, in estimates.
+MOST_DEBT = 100
 _HEAD_COST = HEAD_WIDTH + 24  # Of a visit to the heads alone, in coordinates.
 _HEAD_TRIALS = 256  # Visits, before heads have to pay their way.
 
@@ -80,6 +81,7 @@ def scan_cells(sweep: Sweep, visits: Visits, space: Workspace) -> None:
 def _call_visitors(sweep: Sweep, visits: Visits, cell: int, space: Workspace) -> int:
     rows = sweep.cells.starts[cell + 1] - sweep.cells.starts[cell]
     most_debt = MOST_DEBT if sweep.metric.power in (EUCLIDEAN, COSINE) else np.inf
+    credit = rows * _DIRECT_COST * max(1.0, LANES / len(sweep.excluded))
     count = 0
     for pair in visits.pairs[visits.starts[cell] : visits.starts[cell + 1]]:
         probe = pair - cell * len(sweep.excluded)
@@ -87,7 +89,7 @@ def _call_visitors(sweep: Sweep, visits: Visits, cell: int, space: Workspace) ->
             floor, visits.floors[pair] = visits.floors[pair], np.inf
             wanted = floor <= sweep.probes.reaches[ANCHOR, probe] ** 2
             space.visitors[count] = probe
-            space.credits[probe] += wanted * rows * _DIRECT_COST
+            space.credits[probe] += wanted * credit
             count += wanted
     sweep.work[SCREENED] += count * rows
     return count
