@@ -14,7 +14,7 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.kernels.candidates import Candidates, Question, join, merge
 from kleor_dist.kernels.custom import CustomDistance, search_by
 from kleor_dist.kernels.devices import DEVICES, choose_device
-from kleor_dist.kernels.metrics import CALLABLE, Metric
+from kleor_dist.kernels.metrics import CALLABLE, COSINE, EUCLIDEAN, Metric
 from kleor_dist.kernels.seam import Holding
 from kleor_dist.kernels.search import search
 from kleor_dist.limits import require_choice
@@ -156,7 +156,8 @@ class Searcher:
 
     def _least_queries(self) -> int:
         """For a task. Threads that have too little to do mostly wait for each other's GIL."""
-        if not isinstance(self._runner, InProcess):
+        quick = self._whole.metric.power in (EUCLIDEAN, COSINE) and not self._whole.custom
+        if not (quick and isinstance(self._runner, InProcess)):
             return _MIN_TASK_QUERIES
         return max(_MIN_TASK_QUERIES, _MIN_THREAD_BYTES // (self._whole.size + _QUERY_BYTES))
 
