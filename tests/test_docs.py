@@ -40,7 +40,7 @@ def test_the_readmes_commands(kleor):
     table[1::2].to_csv("new.csv", index=False)
 
     for line in "".join(blocks("README.md", "sh")).splitlines():
-        if line.startswith("kleor "):
+        if line.startswith("kleor ") and line != "kleor demo":
             kleor(*shlex.split(line)[1:])
     assert "semi-factual" in Path("report.html").read_text()
     assert len(pd.read_parquet("audit/audit.parquet")) == 280

@@ -125,6 +125,10 @@ def test_bad_cases_are_named(bad):
     cases[[3, 290], 1] = bad
     with pytest.raises(ValueError, match="rows 3, 290"):
         rows(cases)
+    cases[[3, 290]] = 1e9  # As good as absent.
+    expected = brute_force(cases, *DATA[1:], k=2).rows
+    cases[[3, 290]] = bad
+    assert_array_equal(rows(cases, on_error="skip"), expected)
 
 
 def test_one_class_is_an_error():
