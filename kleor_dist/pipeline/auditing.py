@@ -13,7 +13,7 @@ from kleor_dist.kernels.candidates import Question
 from kleor_dist.pipeline.packing import ClassReader, Packer, predicted_classes
 from kleor_dist.pipeline.runners import Runner
 from kleor_dist.pipeline.scaling import searched_features
-from kleor_dist.pipeline.search import Share
+from kleor_dist.pipeline.search import Share, block_queries
 from kleor_dist.progress import progress
 from kleor_dist.schema import TableSchema
 from kleor_dist.sources.checks import Origin, as_classes
@@ -22,9 +22,6 @@ from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.leases import writing
 from kleor_dist.store.manifest import Shard, StoredArray
 from kleor_dist.store.zarr_arrays import read_array
-
-_BLOCK_QUERIES = 16384
-_BLOCK_VALUES = 2**22
 
 
 class Neighbours(NamedTuple):
@@ -76,8 +73,8 @@ def find_neighbours(
     runner: Runner, catalog: Catalog, share: Share, classes_of: ClassReader
 ) -> Neighbours:
     threads = sum(worker.threads for worker in runner.workers())
-    fitting = max(1, _BLOCK_VALUES // catalog.first_shard.features.shape[1])
-    blocks = list(_blocks(catalog, min(_BLOCK_QUERIES, fitting, -(-len(catalog) // threads))))
+    fitting = block_queries(catalog.first_shard.features.shape[1], k=1)
+    blocks = list(_blocks(catalog, min(fitting, -(-len(catalog) // threads))))
     search = partial(_search_block, share, catalog.contents.table, classes_of)
     starts = np.cumsum([0, *(sum(p.span.stop - p.span.start for p in block) for block in blocks)])
     found = Neighbours._make(np.empty(starts[-1], kind) for kind in "qqdqd")

@@ -111,6 +111,11 @@ class Share:
             return search(choose_device(self.device), self.metric, holdings, question)
 
 
+def block_queries(width: int, k: int) -> int:
+    """The most queries in one question, which bounds a task's memory."""
+    return max(1, min(_BLOCK_QUERIES, _BLOCK_VALUES // max(width, 4 * k)))
+
+
 def require_device(runner: Runner, device: str) -> None:
     """Refuse an unknown device, or `cuda` where some worker has no usable GPU."""
     require_choice("device", device, DEVICES)
@@ -137,7 +142,7 @@ class Searcher:
         workers = self._runner.workers()
         self._runner.check(self._whole.storage)
         count, width = request.features.shape
-        block = max(1, min(_BLOCK_QUERIES, _BLOCK_VALUES // max(width, 4 * request.k)))
+        block = block_queries(width, request.k)
         threads = sum(worker.threads for worker in workers)
         if self._each_can_hold_all(workers, count / threads):
             # Dividing queries, not cases, prunes best and needs no exchange between rounds.
