@@ -9,7 +9,7 @@ import numpy as np
 import kleor_dist as kd
 from benchmarks import timing
 from benchmarks.synthetic import synthetic
-from kleor_dist.kernels.devices import choose_device
+from kleor_dist.execution.devices import choose_device
 from tests.oracle import assert_same
 
 K, CHECKED = 5, 64

@@ -15,7 +15,7 @@ from pyarrow import parquet
 import kleor_dist as kd
 from benchmarks import timing, workloads
 from kleor_dist.jobs.batch import explain_files
-from kleor_dist.storage.disk import Disk
+from kleor_dist.store.fs.disk import Disk
 from tests.cluster.tools import pauses
 from tests.oracle import assert_same, brute_force
 

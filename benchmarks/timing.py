@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from threadpoolctl import threadpool_info
 
-from kleor_dist import host
+from kleor_dist.execution import host
 from kleor_dist.kernels.cpu.simd import INSTRUCTIONS
 
 _SETTLE_SECONDS = 0.15  # BLAS and OpenMP threads spin for a while after their work is done.

@@ -6,24 +6,25 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from kleor_dist.build.forecast import Forecast, forecast
+from kleor_dist.build.plan import plan_build
+from kleor_dist.build.request import Recipe, sort_columns
+from kleor_dist.build.run import build
 from kleor_dist.errors import InvalidInput
+from kleor_dist.execution import runner_for
+from kleor_dist.execution.runners import run_all
 from kleor_dist.index import Given, Index
 from kleor_dist.kernels.metrics import distance_name
 from kleor_dist.limits import require_choice
-from kleor_dist.pipeline.build import build
-from kleor_dist.pipeline.fetching import reopen_source
-from kleor_dist.pipeline.forecast import Forecast, forecast
-from kleor_dist.pipeline.planning import plan_build
-from kleor_dist.pipeline.preprocessing import image_shape
-from kleor_dist.pipeline.projecting import GivenProjection, require_same_projection
-from kleor_dist.pipeline.recipe import Recipe, sort_columns
-from kleor_dist.pipeline.runners import run_all, runner_for
-from kleor_dist.pipeline.search import require_device
+from kleor_dist.models.preprocessing import image_shape
+from kleor_dist.models.stored import GivenProjection, require_same_projection
+from kleor_dist.query.fetching import reopen_source
+from kleor_dist.query.scheduling import require_device
 from kleor_dist.schema import Reading
-from kleor_dist.storage import Location, open_storage
 from kleor_dist.store import upkeep, versions
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.damage import verify_store
+from kleor_dist.store.fs import Location, open_storage
 
 
 def build_index(

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kleor_dist.arrays import spans
-from kleor_dist.casebook import Casebook
 from kleor_dist.errors import InvalidInput
+from kleor_dist.execution.runners import Runner
 from kleor_dist.limits import require_choice
-from kleor_dist.pipeline.auditing import CLASS_READERS, find_neighbours, grouped_by
-from kleor_dist.pipeline.runners import Runner
-from kleor_dist.pipeline.search import Share
+from kleor_dist.query.audit import CLASS_READERS, find_neighbours, grouped_by
+from kleor_dist.query.lookup import CaseLookup
+from kleor_dist.query.scheduling import SearchScope
 from kleor_dist.report.lines import Line
-from kleor_dist.storage import Location, absolute
 from kleor_dist.store.catalog import Catalog
+from kleor_dist.store.fs import Location, absolute
 
 _SHOWN_SUSPECTS, _SHOWN_OTHERS, _SHOWN_BORDERS = 100, 30, 50
 _TABLE_ROWS = 2**18
@@ -54,7 +54,7 @@ class Audit:
     by: str
     _class_names: np.ndarray
     _class_numbers: np.ndarray  # by row
-    _book: Casebook
+    _book: CaseLookup
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -190,7 +190,7 @@ class Audit:
 
 
 def run_audit(
-    runner: Runner, book: Casebook, share_of: Callable[[Catalog], Share], by: str
+    runner: Runner, book: CaseLookup, share_of: Callable[[Catalog], SearchScope], by: str
 ) -> Audit:
     require_choice("by", by, CLASS_READERS)
     catalog, classes_of = book.catalog, CLASS_READERS[by]

@@ -3,6 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+CUSTOM_LAYER_ADVICE = (
+    "Define each custom layer in a module that every worker can import, and import that module "
+    "first (on the command line, with --import MODULE). Replace a Lambda layer with such a layer."
+)
+
 
 class KleorError(Exception):
     """The base of all refusals. The message names the cause and the remedy."""

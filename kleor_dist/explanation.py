@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
-from kleor_dist.casebook import Casebook
 from kleor_dist.errors import InvalidInput
 from kleor_dist.kernels.candidates import Work
 from kleor_dist.limits import MAX_PLOT_CASES, require_choice, require_report_length
-from kleor_dist.pipeline.query_files import as_shown
+from kleor_dist.query.lookup import CaseLookup
+from kleor_dist.query.reading import as_shown
 from kleor_dist.report import wording
 from kleor_dist.report.lines import KINDS, Case, Line
 from kleor_dist.sources.base import Batch
-from kleor_dist.storage import Location
 from kleor_dist.store.catalog import Catalog
+from kleor_dist.store.fs import Location
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ class Explanation:
     work: Work
     targets: np.ndarray
     method: str
-    _book: Casebook
+    _book: CaseLookup
     _queries: Batch
     _projected: bool = False  # Then the queries are features, and are not shown.
 
@@ -250,7 +250,7 @@ class Explanation:
         return self._catalog.ids(np.column_stack([self.nun_rows, self.rows]))
 
 
-def write_report(out: Location, book: Casebook, method: str, lines: Iterable[Line]) -> None:
+def write_report(out: Location, book: CaseLookup, method: str, lines: Iterable[Line]) -> None:
     from kleor_dist.report.pages import drawn, render, write_page
 
     page = render(

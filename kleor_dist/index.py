@@ -8,22 +8,22 @@ import numpy as np
 import numpy.typing as npt
 
 from kleor_dist.audit import Audit, run_audit
-from kleor_dist.casebook import Casebook, scaling_of
 from kleor_dist.errors import InvalidInput
+from kleor_dist.execution.runners import Runner
 from kleor_dist.explanation import Explanation
 from kleor_dist.limits import MAX_K, require_choice, require_count
-from kleor_dist.methods import METHODS, Answer, Queries
-from kleor_dist.pipeline import queries as checks
-from kleor_dist.pipeline.fetching import feature_array, skipped_rows
-from kleor_dist.pipeline.projecting import (
+from kleor_dist.models.base import Projector, unprojected
+from kleor_dist.models.stored import (
     GivenProjection,
     require_same_projection,
     stored_projector,
 )
-from kleor_dist.pipeline.query_files import read_queries, searchable
-from kleor_dist.pipeline.runners import Runner
-from kleor_dist.pipeline.search import Searcher, Share
-from kleor_dist.projections.base import Projector, unprojected
+from kleor_dist.query import projecting as checks
+from kleor_dist.query.fetching import feature_array, skipped_rows
+from kleor_dist.query.lookup import CaseLookup, scaling_of
+from kleor_dist.query.reading import read_queries, searchable
+from kleor_dist.query.rounds import METHODS, Answer, Queries
+from kleor_dist.query.scheduling import Searcher, SearchScope
 from kleor_dist.sources.base import Batch, Source
 from kleor_dist.sources.checks import Origin, as_array
 from kleor_dist.store import versions
@@ -59,7 +59,7 @@ class _Version:
     @cached_property
     def searcher(self) -> Searcher:
         runner, projection, distance = self.given
-        return Searcher(runner, Share.whole(self.catalog, projection.device, distance))
+        return Searcher(runner, SearchScope.whole(self.catalog, projection.device, distance))
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -129,9 +129,9 @@ class Index:
         return skipped_rows(self._open.catalog)
 
     @property
-    def casebook(self) -> Casebook:
+    def casebook(self) -> CaseLookup:
         """This version's cases, which a result can still look up after `refresh`."""
-        return Casebook(self._open.catalog, self._source)
+        return CaseLookup(self._open.catalog, self._source)
 
     def info(self) -> dict[str, Any]:
         """What `kleor info --json` prints."""
@@ -206,7 +206,7 @@ class Index:
         if against is not None and method == "similar":
             raise InvalidInput('"similar" takes any class; use "counterfactual" with against.')
         runner, catalog = (version := self._open).given.runner, version.catalog
-        like, book = catalog.first_shard, Casebook(catalog, self._source)
+        like, book = catalog.first_shard, CaseLookup(catalog, self._source)
         batch, queries = searchable(catalog, batch, projected=projected)
         count = len(queries)
         excluded = np.full(count, -1) if exclude is None else catalog.as_rows(exclude, "exclude")
@@ -248,7 +248,7 @@ class Index:
             by: `"prediction"`, or `"label"`, which finds mislabelled cases.
         """
         runner, projection, distance = self._open.given
-        share = partial(Share.whole, device=projection.device, distance=distance)
+        share = partial(SearchScope.whole, device=projection.device, distance=distance)
         return run_audit(runner, self.casebook, share, by)
 
     def cases(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:

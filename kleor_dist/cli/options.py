@@ -52,7 +52,7 @@ def add_cluster(parser: ArgumentParser) -> None:
 
 def cluster(arguments: Namespace) -> AbstractContextManager[Any]:
     from kleor_dist.jobs.clusters import connect
-    from kleor_dist.projections.keras_runtime import import_custom_modules
+    from kleor_dist.models.keras.runtime import import_custom_modules
 
     import_custom_modules(arguments.imports)
     return connect(arguments.scheduler, arguments.workers, arguments.device)

@@ -7,19 +7,19 @@ import numpy as np
 
 from kleor_dist import __version__
 from kleor_dist.arrays import digest
+from kleor_dist.build.request import sort_columns
 from kleor_dist.errors import InvalidInput
+from kleor_dist.execution.progress import progress
 from kleor_dist.explanation import Explanation, write_report
 from kleor_dist.index import Index, Options
 from kleor_dist.jobs.checkpoints import Checkpoints
 from kleor_dist.limits import MAX_K, require_count, require_report_length
-from kleor_dist.pipeline.query_files import QueryFiles
-from kleor_dist.pipeline.recipe import sort_columns
-from kleor_dist.progress import progress
+from kleor_dist.query.reading import QueryFiles
 from kleor_dist.report.lines import Line
 from kleor_dist.report.tables import common_schema, result_table, table_format, write_tables
 from kleor_dist.sources.base import Batch, ShardSize
 from kleor_dist.sources.checks import ClassKeys, Origin, as_column, as_ids
-from kleor_dist.storage import Location, absolute
+from kleor_dist.store.fs import Location, absolute
 
 _BYTES_PER_RESULT = 128
 

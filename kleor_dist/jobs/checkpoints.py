@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from kleor_dist.errors import StorageError
-from kleor_dist.storage import Location, open_parent, open_storage, read_bytes
+from kleor_dist.store.fs import Location, open_parent, open_storage, read_bytes
 
 
 class Checkpoints:

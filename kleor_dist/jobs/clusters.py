@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from kleor_dist import host
 from kleor_dist.errors import ClusterError, InvalidInput, requiring
+from kleor_dist.execution import host
 from kleor_dist.limits import require_count
 
 # Dask always serves plain HTTP beside its own protocol, by default on all interfaces.

@@ -9,8 +9,8 @@ import numpy as np
 from kleor_dist.api import build_index
 from kleor_dist.errors import requiring
 from kleor_dist.jobs.clusters import connect
+from kleor_dist.models.keras.runtime import import_keras
 from kleor_dist.projections import LatentSpaceProjection
-from kleor_dist.projections.keras_runtime import import_keras
 
 _HELD_OUT, _K = 200, 3
 

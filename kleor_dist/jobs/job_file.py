@@ -15,10 +15,10 @@ from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.jobs.batch import is_page
 from kleor_dist.kernels.metrics import distance_name
 from kleor_dist.limits import MAX_K, require_choice
-from kleor_dist.methods import METHODS
-from kleor_dist.pipeline.preprocessing import PREPROCESSORS
+from kleor_dist.models.preprocessing import PREPROCESSORS
+from kleor_dist.query.rounds import METHODS
 from kleor_dist.report.tables import table_format
-from kleor_dist.storage import absolute
+from kleor_dist.store.fs import absolute
 
 Count = Annotated[int, Meta(ge=1)]
 Line = Annotated[str, Meta(pattern=r"\A[^\n\r]+\Z")]

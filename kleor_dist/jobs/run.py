@@ -14,16 +14,16 @@ import dask.config
 from kleor_dist import __version__
 from kleor_dist.api import build_index, gc, open_index
 from kleor_dist.errors import KleorError
+from kleor_dist.execution.runners import WORKER_WAIT
 from kleor_dist.jobs.batch import explain_files
 from kleor_dist.jobs.clusters import connect
 from kleor_dist.jobs.exits import Terminated, exit_code
 from kleor_dist.jobs.hpc.folder import RunFolder
 from kleor_dist.jobs.job_file import Job, read_job
 from kleor_dist.jobs.summary import Summary, log_to_stderr, outcome
-from kleor_dist.pipeline.runners import WORKER_WAIT
-from kleor_dist.progress import log
+from kleor_dist.log import log
+from kleor_dist.models.keras.runtime import import_custom_modules
 from kleor_dist.projections import LatentSpaceProjection
-from kleor_dist.projections.keras_runtime import import_custom_modules
 
 
 def run_job(file: Path, folder: RunFolder | None = None) -> Summary:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kleor_dist.jobs.exits import INTERRUPTED, TERMINATED
-from kleor_dist.progress import log
+from kleor_dist.log import log
 
 Summary = dict[str, Any]
 _STATUS = {0: "succeeded", INTERRUPTED: "interrupted", TERMINATED: "interrupted"}

@@ -11,10 +11,9 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.kernels.candidates import Candidates, Question, Work, join, merge
 from kleor_dist.kernels.compiling import inlined
 from kleor_dist.kernels.cpu.device import CPU
-from kleor_dist.kernels.devices import place
+from kleor_dist.kernels.device import PartitionRef
 from kleor_dist.kernels.distances import nearer_features
 from kleor_dist.kernels.metrics import Metric
-from kleor_dist.kernels.seam import Holding
 
 _BLOCK_VALUES = 2**22
 
@@ -42,17 +41,18 @@ class CustomDistance:
 
 
 def search_by(
-    measure: CustomDistance, metric: Metric, holdings: Sequence[Holding], question: Question
+    measure: CustomDistance, metric: Metric, refs: Sequence[PartitionRef], question: Question
 ) -> Candidates:
     found: list[Candidates] = []
-    for holding in holdings:
-        opened = holding.open()
-        cells, cases = opened.partition.cells, opened.partition.cases
-        opened.check_cells(np.arange(len(cells.classes)))
-        first_rows = holding.first_rows[cases.shards]
+    for ref in refs:
+        partition = ref.open()
+        cells, cases = partition.cells, partition.cases
+        if partition.check_cells:
+            partition.check_cells(np.arange(len(cells.classes)))
+        first_rows = ref.first_rows[cases.shards]
         rows = np.where(first_rows < 0, -1, first_rows + cases.offsets)
         classes = np.repeat(cells.classes, np.diff(cells.starts))
-        wanted = question.class_numbers(opened.partition.class_keys)
+        wanted = question.class_numbers(partition.class_keys)
         for block in spans(len(rows), max(1, _BLOCK_VALUES // cases.features.shape[1])):
             bests = []
             for probe, (number, excluded) in enumerate(zip(wanted, question.excluded, strict=True)):
@@ -92,7 +92,7 @@ def _best_of(
         padded(counts, 0),
         padded(distances[1], np.inf),
         padded(cases[:, : cases.shape[1] * one.with_features], 0),
-        Work(exact=len(rows), places=place(CPU)),
+        Work(exact=len(rows)),
     )
 
 

@@ -1,5 +1,6 @@
 """The arrays that a search reads: cases sorted by class into cells, with int8 codes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class Cases(NamedTuple):
     """The exact rows, in cell order."""
 
     features: np.ndarray  # (cases, features) float32 or float64
-    norms: np.ndarray  # (cases,) see `distances.norms_for`
+    norms: np.ndarray  # (cases,) see `sketches.norms_for`
     shards: np.ndarray  # (cases,) int32, into the partition's list of shards
     offsets: np.ndarray  # (cases,) int32, within the shard
 
@@ -58,6 +59,8 @@ class Partition(NamedTuple):
     codes: Codes
     cases: Cases
     class_keys: np.ndarray  # sorted class ids or names
+    # Call before reading these cells' exact rows. None if all have passed their checksums.
+    check_cells: Callable[[np.ndarray], None] | None = None
 
 
 class Layout(NamedTuple):

@@ -6,10 +6,10 @@ import numpy as np
 
 from kleor_dist.arrays import spans
 from kleor_dist.kernels import bounds
+from kleor_dist.kernels.device import Device
 from kleor_dist.kernels.distances import store_norm
 from kleor_dist.kernels.metrics import COSINE, Metric
 from kleor_dist.kernels.partition import Basis
-from kleor_dist.kernels.seam import Device
 
 WIDTH_STEP = 16
 _CATEGORY_SLOTS = 8

@@ -9,7 +9,7 @@ import jinja2
 from kleor_dist.report import drawings, wording
 from kleor_dist.report.lines import Line
 from kleor_dist.schema import TableSchema
-from kleor_dist.storage import Location, open_parent
+from kleor_dist.store.fs import Location, open_parent
 
 
 class Drawn(NamedTuple):

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from kleor_dist.errors import InvalidInput
-from kleor_dist.storage import Location, open_parent
+from kleor_dist.store.fs import Location, open_parent
 
 WriteTable = Callable[[pa.Table], object]
 Format = Callable[[IO[bytes], pa.Schema], AbstractContextManager[WriteTable]]

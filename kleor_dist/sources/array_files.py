@@ -13,9 +13,9 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.schema import Reading, require_columns
 from kleor_dist.sources.base import WHOLE, Batch, Survey
 from kleor_dist.sources.checks import check_inputs
-from kleor_dist.storage import Storage
-from kleor_dist.storage.disk import Disk
-from kleor_dist.storage.npy import read_header
+from kleor_dist.store.fs import Storage
+from kleor_dist.store.fs.disk import Disk
+from kleor_dist.store.fs.npy import read_header
 
 INPUTS = "inputs"
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")

@@ -14,7 +14,7 @@ from pyarrow import csv as arrow_csv
 from kleor_dist.errors import InvalidInput
 from kleor_dist.schema import Reading
 from kleor_dist.sources.tables import TableCases, require_distinct
-from kleor_dist.storage import Storage
+from kleor_dist.store.fs import Storage
 
 _DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 2**22  # No row may be longer.

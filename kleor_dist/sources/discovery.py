@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.sources.array_files import ZARR_MARKERS
 from kleor_dist.sources.formats import EXPECTED, IMAGES, format_of
-from kleor_dist.storage import open_parent, open_storage
+from kleor_dist.store.fs import open_parent, open_storage
 
 _BUCKET_PARENT = "s3:/"
 

@@ -16,7 +16,7 @@ from kleor_dist.sources.discovery import common_folder, find_files, of_one_kind,
 from kleor_dist.sources.formats import holds_arrays, is_image, open_cases
 from kleor_dist.sources.image_folders import Grouping, ImageFolder, image_files
 from kleor_dist.sources.images import Images
-from kleor_dist.storage import Location, Storage, absolute, open_parent, open_storage
+from kleor_dist.store.fs import Location, Storage, absolute, open_parent, open_storage
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kleor_dist.errors import InvalidInput, KleorError
 from kleor_dist.schema import Reading
 from kleor_dist.sources.base import Cases
-from kleor_dist.storage import Storage
+from kleor_dist.store.fs import Storage
 
 IMAGES = "images"
 EXPECTED = ".npy, .npz, zarr, Parquet, CSV, tar, TFRecord or image file"

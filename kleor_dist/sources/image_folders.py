@@ -15,7 +15,7 @@ from kleor_dist.errors import SourceChanged
 from kleor_dist.schema import Reading
 from kleor_dist.sources.base import Batch, Extent, ShardSize
 from kleor_dist.sources.images import ANY_SIZE, Entry, Images
-from kleor_dist.storage import Storage, read_bytes
+from kleor_dist.store.fs import Storage, read_bytes
 
 _GROUP_IMAGES = 1024
 _MAX_GROWTH = 2

@@ -10,7 +10,7 @@ from pyarrow import parquet
 
 from kleor_dist.schema import Reading
 from kleor_dist.sources.tables import CHUNK_ROWS, TableCases
-from kleor_dist.storage import Storage
+from kleor_dist.store.fs import Storage
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 from kleor_dist.schema import Reading
 from kleor_dist.sources.formats import is_image
 from kleor_dist.sources.images import Entry, Images
-from kleor_dist.storage import Storage
+from kleor_dist.store.fs import Storage
 
 _MAX_FIELD_BYTES = 2**20
 

@@ -16,7 +16,7 @@ from kleor_dist.schema import Reading
 from kleor_dist.sources.base import Cases
 from kleor_dist.sources.images import Entry, Images
 from kleor_dist.sources.tables import CHUNK_ROWS, TableCases
-from kleor_dist.storage import Storage
+from kleor_dist.store.fs import Storage
 
 Record = dict[str, Any]
 _IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")

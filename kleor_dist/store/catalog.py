@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 
 from kleor_dist.errors import InvalidInput, NotFound
-from kleor_dist.storage import FileInfo, Storage
-from kleor_dist.storage.disk import Disk
+from kleor_dist.store.fs import FileInfo, Storage
+from kleor_dist.store.fs.disk import Disk
 from kleor_dist.store.manifest import BuildCounts, Manifest, Shard, StoredArray
 from kleor_dist.store.reruns import last_run
 from kleor_dist.store.versions import reading_version

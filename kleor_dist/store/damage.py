@@ -10,10 +10,10 @@ from functools import partial
 
 from kleor_dist.arrays import spans
 from kleor_dist.errors import DamagedStore, VersionCollected
-from kleor_dist.progress import log
-from kleor_dist.storage import FileInfo, Storage
+from kleor_dist.log import log
 from kleor_dist.store import versions
 from kleor_dist.store.files import DAMAGE_NOTES, damage_note, fault_in, note_damage
+from kleor_dist.store.fs import FileInfo, Storage
 from kleor_dist.store.manifest import Contents, File
 
 Faults = dict[str, str]  # path -> what is wrong with it

@@ -8,7 +8,7 @@ import xxhash
 
 from kleor_dist.arrays import digest
 from kleor_dist.errors import DamagedStore
-from kleor_dist.storage import Chunk, Storage
+from kleor_dist.store.fs import Chunk, Storage
 from kleor_dist.store.manifest import File
 
 DAMAGE_NOTES = "damage"

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from typing import Literal
 
 from kleor_dist.errors import StorageError
-from kleor_dist.progress import log
-from kleor_dist.storage import Storage
+from kleor_dist.log import log
+from kleor_dist.store.fs import Storage
 
 LEASES = "leases"
 LEASE_SECONDS = 120.0

@@ -13,9 +13,9 @@ from numpy.lib import format as npy
 
 from kleor_dist.arrays import ALIGNMENT, raw_bytes
 from kleor_dist.kernels.partition import Basis, Cases, Cells, Codes, Layout, Partition
-from kleor_dist.storage import Chunk, Storage
-from kleor_dist.storage.npy import read_header
 from kleor_dist.store.files import read_file, report_damage, write_file
+from kleor_dist.store.fs import Chunk, Storage
+from kleor_dist.store.fs.npy import read_header
 from kleor_dist.store.manifest import StoredPartition
 
 PARTITIONS = "partitions"
@@ -52,32 +52,27 @@ def write_partition(
     return StoredPartition(tuple(offsets), len(features), cells, exact)
 
 
-class OpenPartition:
-    """A mapped partition, whose exact rows are checked cell by cell as they are first needed."""
+def open_partition(storage: Storage, stored: StoredPartition) -> Partition:
+    """Map it. Its exact rows are checked cell by cell, as a search first needs them."""
+    arrays = _unpack(read_file(storage, stored.cells))
+    basis = Basis(*islice(arrays, len(Basis._fields)))
+    cells = Cells(*islice(arrays, len(Cells._fields)))
+    codes = Codes(*islice(arrays, len(Codes._fields)))
+    norms, shards, offsets, class_keys, checksums, empty = arrays
+    exact = read_file(storage, stored.exact, checksum=False)
+    features = exact.view(empty.dtype).reshape(stored.rows, -1)
+    unchecked, lock = np.ones(len(checksums), bool), threading.Lock()
 
-    def __init__(self, storage: Storage, stored: StoredPartition) -> None:
-        self._storage, self._stored = storage, stored
-        arrays = _unpack(read_file(storage, stored.cells))
-        basis = Basis(*islice(arrays, len(Basis._fields)))
-        cells = Cells(*islice(arrays, len(Cells._fields)))
-        codes = Codes(*islice(arrays, len(Codes._fields)))
-        norms, shards, offsets, class_keys, self._checksums, empty = arrays
-        exact = read_file(storage, stored.exact, checksum=False)
-        features = exact.view(empty.dtype).reshape(stored.rows, -1)
-        cases = Cases(features, norms, shards, offsets)
-        self.partition = Partition(basis, cells, codes, cases, class_keys)
-        self._unchecked = np.ones(len(self._checksums), bool)
-        self._lock = threading.Lock()
+    def check_cells(numbers: np.ndarray) -> None:
+        with lock:
+            for cell in numbers[unchecked[numbers]]:
+                rows = raw_bytes(features[cells.starts[cell] : cells.starts[cell + 1]])
+                if xxhash.xxh3_64_intdigest(rows) != checksums[cell]:
+                    raise report_damage(storage, stored.exact, f"fails the checksum of cell {cell}")
+                unchecked[cell] = False
 
-    def check_cells(self, cells: np.ndarray) -> None:
-        starts, features = self.partition.cells.starts, self.partition.cases.features
-        with self._lock:
-            for cell in cells[self._unchecked[cells]]:
-                rows = raw_bytes(features[starts[cell] : starts[cell + 1]])
-                if xxhash.xxh3_64_intdigest(rows) != self._checksums[cell]:
-                    fault = f"fails the checksum of cell {cell}"
-                    raise report_damage(self._storage, self._stored.exact, fault)
-                self._unchecked[cell] = False
+    cases = Cases(features, norms, shards, offsets)
+    return Partition(basis, cells, codes, cases, class_keys, check_cells)
 
 
 def _pack(arrays: Iterable[np.ndarray]) -> Iterator[Chunk]:

@@ -5,8 +5,8 @@ from typing import TypeVar
 import msgspec
 
 from kleor_dist.arrays import digest
-from kleor_dist.storage import Storage, read_bytes
 from kleor_dist.store.files import fault_in
+from kleor_dist.store.fs import Storage, read_bytes
 from kleor_dist.store.manifest import Manifest, Projected, StoredPartition
 
 RECEIPTS = "receipts"

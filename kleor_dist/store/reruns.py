@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kleor_dist.storage import Storage
+from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import BuildCounts, Contents, Manifest
 from kleor_dist.store.receipts import read_receipt, rerun_receipt, write_receipt
 

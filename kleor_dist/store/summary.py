@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from kleor_dist.storage import Storage
+from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import BuildCounts, Manifest
 from kleor_dist.store.versions import read_history
 

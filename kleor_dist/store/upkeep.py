@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from kleor_dist.arrays import spans
 from kleor_dist.errors import DamagedStore, InvalidInput, StorageError, VersionCollected
-from kleor_dist.storage import Storage
-from kleor_dist.storage.disk import DRAFT_PREFIX
 from kleor_dist.store import versions
 from kleor_dist.store.damage import WRITTEN_OFF, lost_files
 from kleor_dist.store.files import DAMAGE_NOTES, damage_note
+from kleor_dist.store.fs import Storage
+from kleor_dist.store.fs.disk import DRAFT_PREFIX
 from kleor_dist.store.leases import LEASE_SECONDS, LEASES, Lease, writing
 from kleor_dist.store.manifest import BuildCounts, Manifest
 from kleor_dist.store.partitions import PARTITIONS

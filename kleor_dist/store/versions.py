@@ -15,7 +15,7 @@ import msgspec
 import xxhash
 
 from kleor_dist.errors import DamagedStore, NotFound, UnsupportedStore, VersionCollected
-from kleor_dist.storage import Storage, read_bytes
+from kleor_dist.store.fs import Storage, read_bytes
 from kleor_dist.store.manifest import BuildCounts, Contents, Manifest
 from kleor_dist.store.zarr_arrays import GROUPS, group_metadata
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kleor_dist.arrays import digest, raw_bytes
-from kleor_dist.storage import Chunk, Storage
 from kleor_dist.store.files import describe, ensure_file, read_file
+from kleor_dist.store.fs import Chunk, Storage
 from kleor_dist.store.manifest import TEXT, StoredArray
 
 GROUPS = ("features", "targets", "labels", "ids", "probes")

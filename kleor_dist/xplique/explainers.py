@@ -11,10 +11,10 @@ from kleor_dist.arrays import Tensor, to_numpy
 from kleor_dist.errors import BadArgument, InvalidInput
 from kleor_dist.kernels.metrics import distance_name
 from kleor_dist.limits import MAX_K, require_count
+from kleor_dist.models.base import Projector
 from kleor_dist.projections import Projection
-from kleor_dist.projections.base import Projector
 from kleor_dist.sources.checks import as_array
-from kleor_dist.storage import Location
+from kleor_dist.store.fs import Location
 from kleor_dist.xplique import results, scratch
 from kleor_dist.xplique.datasets import read_case_base
 

@@ -8,8 +8,8 @@ import dask.config
 import pytest
 
 import kleor_dist as kd
-from kleor_dist import host
 from kleor_dist.errors import ClusterError, MissingDependency
+from kleor_dist.execution import host
 from kleor_dist.jobs import clusters
 from kleor_dist.jobs.clusters import connect
 from tests.cluster.tools import assert_keeps_strangers_out, listening_hosts

@@ -15,16 +15,17 @@ import pytest
 from distributed import Client, LocalCluster, get_worker
 
 import kleor_dist as kd
+from kleor_dist.build import pack
 from kleor_dist.errors import ClusterError
+from kleor_dist.execution import cluster as cluster_module
+from kleor_dist.execution.runners import WORKER_WAIT
 from kleor_dist.jobs.clusters import closed_cluster_options
-from kleor_dist.pipeline import cluster as cluster_module
-from kleor_dist.pipeline import packing, residency, search
-from kleor_dist.pipeline.runners import WORKER_WAIT
-from kleor_dist.storage.disk import Disk
+from kleor_dist.query import partition_cache, scheduling
+from kleor_dist.store.fs.disk import Disk
 from tests.cluster.tools import eventually
 from tests.data import embeddings, save_shards
 
-NEAREST, IS_EMPTY = search.Share.nearest, Disk.is_empty
+NEAREST, IS_EMPTY = scheduling.SearchScope.nearest, Disk.is_empty
 
 
 def start_cluster(workers, **options):
@@ -56,7 +57,7 @@ def built(data, tmp_path_factory):
     """A store of several partitions."""
     store = tmp_path_factory.mktemp("built") / "cases.zarr"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(packing, "PARTITION_BYTES", 100_000)
+        patch.setattr(pack, "PARTITION_BYTES", 100_000)
         index = kd.build_index(data.cases, store, targets=data.classes, shard_rows=100)
     assert index.info()["partitions"] == 6
     data.check(index)  # Compiles the kernels, which the workers then only load.
@@ -66,7 +67,7 @@ def built(data, tmp_path_factory):
 @pytest.fixture
 def cases_divided(monkeypatch):
     """As for a store that no one worker can hold."""
-    monkeypatch.setattr(search.Searcher, "_each_can_hold_all", lambda *_: False)
+    monkeypatch.setattr(scheduling.Searcher, "_each_can_hold_all", lambda *_: False)
 
 
 def killed():
@@ -97,7 +98,7 @@ def arm_search(fault, marker, second_round):
             strike_once(fault, marker)
         return NEAREST(share, question)
 
-    search.Share.nearest = nearest
+    scheduling.SearchScope.nearest = nearest
 
 
 def faulty_projection(fault, marker, inputs):
@@ -152,7 +153,7 @@ def hold_until_another_works(marker):
 
 @pytest.mark.usefixtures("cases_divided")
 def test_workers_that_join_late_take_part(data, store, tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "PARTITION_BYTES", 100_000)
+    monkeypatch.setattr(pack, "PARTITION_BYTES", 100_000)
     source, marker = save_shards(tmp_path / "c", data, 8), tmp_path / "workers"
 
     def projection(inputs):
@@ -171,7 +172,7 @@ def test_workers_that_join_late_take_part(data, store, tmp_path, monkeypatch):
         data.check(index := building.result(), k=3)
 
         # A third comes between the rounds.
-        map_reduce = search.Searcher._map_reduce
+        map_reduce = scheduling.Searcher._map_reduce
 
         def then_grow(searcher, question):
             found = map_reduce(searcher, question)
@@ -179,7 +180,7 @@ def test_workers_that_join_late_take_part(data, store, tmp_path, monkeypatch):
             client.wait_for_workers(3)
             return found
 
-        monkeypatch.setattr(search.Searcher, "_map_reduce", then_grow)
+        monkeypatch.setattr(scheduling.Searcher, "_map_reduce", then_grow)
         assert len(data.check(index, k=3).work.places) == 3
 
 
@@ -277,7 +278,7 @@ def test_threads_and_clients_share_an_index(cluster, client, built, data, reques
 
 
 def opened_partitions():
-    return {key: id(entry.open()) for key, entry in residency._entries.items()}
+    return {key: id(entry.open()) for key, entry in partition_cache._entries.items()}
 
 
 @pytest.mark.usefixtures("cases_divided")

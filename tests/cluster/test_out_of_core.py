@@ -10,11 +10,12 @@ import pytest
 from distributed import Client, LocalCluster
 
 import kleor_dist as kd
-from kleor_dist import host
-from kleor_dist.pipeline import packing, residency
-from kleor_dist.pipeline.cluster import OnCluster
-from kleor_dist.pipeline.search import Searcher
-from kleor_dist.storage import open_storage
+from kleor_dist.build import pack
+from kleor_dist.execution import host
+from kleor_dist.execution.cluster import OnCluster
+from kleor_dist.query import partition_cache
+from kleor_dist.query.scheduling import Searcher
+from kleor_dist.store.fs import open_storage
 from kleor_dist.store.versions import open_manifest
 from tests.cluster.tools import pauses
 from tests.data import embeddings, save_shards
@@ -61,7 +62,7 @@ def test_tasks_grow_with_neither_cases_nor_queries(client, tmp_path, monkeypatch
     submit, submitted = OnCluster._submit, []
     monkeypatch.setattr(OnCluster, "_submit", lambda *a: submitted.append(a) or submit(*a))
     monkeypatch.setattr(Searcher, "_each_can_hold_all", lambda *_: False)
-    monkeypatch.setattr(packing, "PARTITION_BYTES", 100_000)
+    monkeypatch.setattr(pack, "PARTITION_BYTES", 100_000)
 
     def tasks(rows, queries):
         data = embeddings(rows=rows, queries=queries)
@@ -77,7 +78,7 @@ def test_tasks_grow_with_neither_cases_nor_queries(client, tmp_path, monkeypatch
 
 @pytest.mark.parametrize(("other_use", "kept"), [(0.0, 3), (0.7, 1)])
 def test_a_worker_keeps_what_it_has_room_for(data, store, monkeypatch, other_use, kept):
-    monkeypatch.setattr(packing, "PARTITION_BYTES", 100_000)
+    monkeypatch.setattr(pack, "PARTITION_BYTES", 100_000)
     kd.build_index(data.cases, store, targets=data.classes, shard_rows=100)
     storage = open_storage(store)
     partitions = open_manifest(storage).contents.partitions[:5]
@@ -87,5 +88,5 @@ def test_a_worker_keeps_what_it_has_room_for(data, store, monkeypatch, other_use
     monkeypatch.setattr(host, "memory_bytes", lambda: limit)
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: usage)
     for partition in partitions:
-        residency.resident(storage, partition)
-    assert sum(residency.is_resident(storage, partition) for partition in partitions) == kept
+        partition_cache.resident(storage, partition)
+    assert sum(partition_cache.is_resident(storage, partition) for partition in partitions) == kept

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kleor_dist as kd
+from kleor_dist.build import pack
+from kleor_dist.execution.devices import choose_device
 from kleor_dist.jobs.clusters import connect
-from kleor_dist.kernels.devices import choose_device
-from kleor_dist.pipeline import packing, search
+from kleor_dist.query import scheduling
 from tests.data import embeddings
 from tests.oracle import assert_same, brute_force
 from tests.search.strategies import DISTANCES, METHODS, case_bases, check_every_method
@@ -60,8 +61,10 @@ def test_auto_uses_the_card_and_equals_the_processor(cards, store, method):
 
 
 def test_a_cluster_may_mix_cards_and_processors(cards, store, monkeypatch):
-    monkeypatch.setattr(packing, "PARTITION_BYTES", 2**20)
-    monkeypatch.setattr(search, "RESIDENT_SHARE", 0)  # So that each worker takes some partitions.
+    monkeypatch.setattr(pack, "PARTITION_BYTES", 2**20)
+    monkeypatch.setattr(
+        scheduling, "RESIDENT_SHARE", 0
+    )  # So that each worker takes some partitions.
     data = embeddings(20_000, 64, queries=64)
     plain = cards.sync(
         Nanny,
@@ -81,7 +84,7 @@ def test_a_cluster_may_mix_cards_and_processors(cards, store, monkeypatch):
 
 
 def test_a_store_larger_than_the_memory_pool_streams(cards, store, monkeypatch):
-    monkeypatch.setattr(packing, "PARTITION_BYTES", 2**23)
+    monkeypatch.setattr(pack, "PARTITION_BYTES", 2**23)
     data = embeddings(400_000, 128, queries=8)
     index = kd.build_index(data.cases, store, targets=data.classes, shard_rows=8192, client=cards)
 

@@ -10,19 +10,20 @@ from hypothesis import strategies as st
 from numba import types
 
 import kleor_dist as kd
-from kleor_dist import host
-from kleor_dist.kernels import offers
+from kleor_dist.build import pack
+from kleor_dist.execution import host
+from kleor_dist.kernels import top_k
 from kleor_dist.kernels.cuda import device as cuda_device
 from kleor_dist.kernels.cuda import steps
 from kleor_dist.kernels.distances import store_norm
-from kleor_dist.pipeline import packing, search
+from kleor_dist.query import scheduling
 from tests.cuda import stand_in
 from tests.data import embeddings
 from tests.search.strategies import DISTANCES, case_bases, check_every_method
 
 
 def use(card, patch):
-    patch.setattr(search, "choose_device", lambda device: card.device)
+    patch.setattr(scheduling, "choose_device", lambda device: card.device)
     patch.setattr(host, "cores", lambda: 1)  # The emulated warp is one for the process.
     return card
 
@@ -34,7 +35,7 @@ def card(monkeypatch):
 
 @pytest.fixture
 def partitioned(store, monkeypatch):
-    monkeypatch.setattr(packing, "PARTITION_BYTES", 2**19)
+    monkeypatch.setattr(pack, "PARTITION_BYTES", 2**19)
     data = embeddings(6000, 64, queries=40)
     kd.build_index(data.cases, store, targets=data.classes, shard_rows=500)
     return data
@@ -120,7 +121,7 @@ def test_every_kernel_compiles_for_ampere_and_hopper(card, store, data, monkeypa
         if step is store_norm:
             assert "mul.rn.f64" in ptx
             assert "fma" not in ptx
-        if step in (steps.appraise, offers.settle):  # Euclidean and cosine, for each side.
+        if step in (steps.appraise, top_k.settle):  # Euclidean and cosine, for each side.
             assert len(re.findall(r"mul\.rn\.f64\s+%\w+, (%\w+), \1;", ptx)) >= 2
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
-from kleor_dist.projections.keras_runtime import import_keras
+from kleor_dist.models.keras.runtime import import_keras
 from tests.cluster.tools import ROOT, call, needs, needs_slurm, validate_kubernetes
 from tests.data import Data
 from tests.jobs.results import assert_results

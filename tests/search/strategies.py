@@ -7,7 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 import kleor_dist as kd
-from kleor_dist.pipeline import packing
+from kleor_dist.build import pack
 from tests.data import Data, embeddings
 
 METHODS = ["global-sim", "sim-miss", "attr-sim", "counterfactual", "similar"]
@@ -58,7 +58,7 @@ def options(draw, data, method):
 def check_every_method(data, distance, draw, **where):
     shard_rows = draw(st.sampled_from([None, 1 + len(data.cases) // 3]))
     with tempfile.TemporaryDirectory() as store, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(packing, "PARTITION_BYTES", draw(st.sampled_from([2**18, 2**28])))
+        patch.setattr(pack, "PARTITION_BYTES", draw(st.sampled_from([2**18, 2**28])))
         index = kd.build_index(
             data.cases,
             store,

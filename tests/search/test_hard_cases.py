@@ -7,14 +7,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kleor_dist as kd
+from kleor_dist.build import pack
 from kleor_dist.kernels.candidates import Question
 from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.metrics import EUCLIDEAN, Metric
-from kleor_dist.kernels.seam import Holding
 from kleor_dist.kernels.search import search
-from kleor_dist.pipeline import packing
-from kleor_dist.storage import open_storage
-from kleor_dist.store.partitions import OpenPartition
+from kleor_dist.query.scheduling import VersionPartition
+from kleor_dist.store.fs import open_storage
 from kleor_dist.store.versions import open_manifest
 from tests.data import Data, embeddings
 from tests.oracle import assert_same
@@ -27,7 +26,7 @@ def build(tmp_path, monkeypatch):
 
     def build(cases, classes, **options):
         if "shard_rows" in options:
-            monkeypatch.setattr(packing, "PARTITION_BYTES", 1)
+            monkeypatch.setattr(pack, "PARTITION_BYTES", 1)
         store = tmp_path / str(len(list(tmp_path.iterdir())))
         return kd.build_index(np.asarray(cases), store, targets=list(classes), **options)
 
@@ -105,10 +104,10 @@ def test_slots_past_the_class_are_empty_and_fetch_nothing(build):
 def test_large_row_numbers_are_exact(store, first_row):
     kd.build_index(np.float32([[0], [1], [2]]), store, targets=[0, 1, 1])
     storage = open_storage(store)
-    opened = OpenPartition(storage, open_manifest(storage).contents.partitions[0])
-    holding = Holding("", lambda: opened, np.array([first_row]))
+    (stored,) = open_manifest(storage).contents.partitions
+    partition = VersionPartition(storage, stored, np.array([first_row]))
     question = Question(2, np.float32([[0]]), None, False, np.array([first_row + 1]))
-    found = search(CPU, Metric(EUCLIDEAN), [holding], question)
+    found = search(CPU, Metric(EUCLIDEAN), [partition], question)
     assert found.rows.tolist() == [[first_row, first_row + 2]]
 
 

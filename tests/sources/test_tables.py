@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import kleor_dist as kd
-from kleor_dist.pipeline import scaling
+from kleor_dist.store import features
 from tests.oracle import assert_same
 from tests.sources.samples import NUMBERS, ROLES, check_table, expected_for, patients
 
@@ -175,7 +175,7 @@ def test_a_skipped_row_stretches_no_range(cases, store):
 
 
 def test_too_many_categories_are_refused(cases, store, monkeypatch):
-    monkeypatch.setattr(scaling, "MAX_CATEGORIES", 10)
+    monkeypatch.setattr(features, "MAX_CATEGORIES", 10)
     with pytest.raises(kd.KleorError, match="'city' exceeds the limit of 10"):
         kd.build_index(cases, store, **ROLES)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import kleor_dist as kd
 from kleor_dist.errors import VersionCollected
-from kleor_dist.storage.disk import Disk
+from kleor_dist.store.fs.disk import Disk
 from tests.store.faults import PROCESSES, interrupted
 from tests.store.world import Snapshot, cases_of
 

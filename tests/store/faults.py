@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from kleor_dist.storage.disk import Disk
+from kleor_dist.store.fs.disk import Disk
 
 # Children are forked from a server that has loaded the kernels, and so start in milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")

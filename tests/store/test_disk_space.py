@@ -13,7 +13,7 @@ import pytest
 
 import kleor_dist as kd
 from kleor_dist.errors import StorageError
-from kleor_dist.storage.disk import Disk
+from kleor_dist.store.fs.disk import Disk
 from tests.data import embeddings, save_shards
 from tests.store.faults import before_each_step, in_child
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import kleor_dist as kd
 from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
-from kleor_dist.storage.disk import Disk
+from kleor_dist.store.fs.disk import Disk
 from tests.store.faults import interrupted
 from tests.store.world import QUERIES, World, cases_of
 
@@ -134,7 +134,7 @@ def test_many_small_appends_leave_the_partitions_of_a_fresh_build(built, tmp_pat
 
 
 def test_partitions_stay_few_and_are_rarely_rewritten(tmp_path, monkeypatch):
-    monkeypatch.setattr("kleor_dist.pipeline.packing.PARTITION_BYTES", 16 * 12 * 256)  # 16 files
+    monkeypatch.setattr("kleor_dist.build.pack.PARTITION_BYTES", 16 * 12 * 256)  # 16 files
     world = World(tmp_path).fill(32)
     world.build()
     first = world.stored("partitions/*")

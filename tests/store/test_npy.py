@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from kleor_dist.storage.npy import read_header
+from kleor_dist.store.fs.npy import read_header
 
 
 def test_headers_are_read_while_threads_switch_inside_the_parser():

@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 
 import kleor_dist as kd
 from kleor_dist.errors import DamagedStore, InvalidInput, SourceChanged, StorageError
-from kleor_dist.storage import open_storage, read_bytes
-from kleor_dist.storage.bucket import Bucket
+from kleor_dist.store.fs import open_storage, read_bytes
+from kleor_dist.store.fs.bucket import Bucket
 from tests.data import embeddings
 from tests.sources.samples import ROLES, check_table, patients, pictures, png, row_means
 from tests.store.contest import run_contest
@@ -156,8 +156,8 @@ def test_a_failed_upload_leaves_no_object(bucket):
 
 
 def test_a_worker_keeps_a_bounded_share_of_a_store_larger_than_its_memory(bucket, monkeypatch):
-    monkeypatch.setattr("kleor_dist.host.memory_bytes", lambda: 2**22)
-    monkeypatch.setattr("kleor_dist.host.cores", lambda: 1)
+    monkeypatch.setattr("kleor_dist.execution.host.memory_bytes", lambda: 2**22)
+    monkeypatch.setattr("kleor_dist.execution.host.cores", lambda: 1)
     data, downloads = embeddings(rows=12_000, width=128, queries=3), []
     index = kd.build_index(data.cases, bucket, targets=data.classes, shard_rows=500)
     download = Bucket.map

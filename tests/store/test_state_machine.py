@@ -121,7 +121,7 @@ class Store(RuleBasedStateMachine):
 
 def test_the_store_follows_the_model():
     events = set()
-    small_partitions = patch("kleor_dist.pipeline.packing.PARTITION_BYTES", 64 * 256)
+    small_partitions = patch("kleor_dist.build.pack.PARTITION_BYTES", 64 * 256)
     with small_partitions:
         run_state_machine_as_test(
             lambda: Store(events), settings=settings(max_examples=20, stateful_step_count=25)

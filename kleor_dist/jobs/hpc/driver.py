@@ -13,8 +13,8 @@ from kleor_dist.jobs.hpc.systems import call
 from kleor_dist.jobs.hpc.workers import clear_workers
 from kleor_dist.jobs.job_file import Batch, read_job
 from kleor_dist.jobs.summary import Summary, log_to_stderr, outcome
-from kleor_dist.progress import log
-from kleor_dist.storage import open_storage
+from kleor_dist.log import log
+from kleor_dist.store.fs import open_storage
 
 
 def drive(folder: RunFolder, batch: Batch) -> int:

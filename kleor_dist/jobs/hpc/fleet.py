@@ -13,13 +13,13 @@ from distributed import Client, LocalCluster
 from distributed.utils import get_ip_interface
 
 from kleor_dist.errors import ClusterError
+from kleor_dist.execution.cluster import explain_absence
 from kleor_dist.jobs.clusters import closed_cluster_options
 from kleor_dist.jobs.hpc.folder import RunFolder
 from kleor_dist.jobs.hpc.systems import BatchJob, job_state, poll_pauses
 from kleor_dist.jobs.hpc.workers import clear_workers, worker_job, write_keys
 from kleor_dist.jobs.job_file import Batch, WorkerJobs
-from kleor_dist.pipeline.cluster import explain_absence
-from kleor_dist.progress import log
+from kleor_dist.log import log
 
 _ATTEMPTS = 3
 

@@ -1,4 +1,4 @@
-"""The processor's side of the seam."""
+"""The processor's `Device`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -10,9 +10,10 @@ from kleor_dist.arrays import read_only
 from kleor_dist.kernels import bounds
 from kleor_dist.kernels.compiling import inlined, kernel
 from kleor_dist.kernels.cpu.direct import scan_directly
-from kleor_dist.kernels.cpu.scan import MOST_DEBT, new_workspace, scan_cells
+from kleor_dist.kernels.cpu.scan import MOST_WASTE, new_workspace, scan_cells
+from kleor_dist.kernels.device import ANCHOR, BoxFilter, Device, PartitionRef, Sweep, Visits
 from kleor_dist.kernels.metrics import CHEBYSHEV, MANHATTAN
-from kleor_dist.kernels.seam import ANCHOR, Boxing, Device, Holding, Loaded, Sweep, Visits
+from kleor_dist.kernels.partition import Partition
 
 _GUESSING_WIDTH = 8
 
@@ -30,10 +31,8 @@ class Cpu:
     def download(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    def load(self, holdings: Sequence[Holding]) -> Iterator[Loaded]:
-        for holding in holdings:
-            opened = holding.open()
-            yield Loaded(opened.partition, read_only(holding.first_rows), opened.check_cells)
+    def load(self, refs: Sequence[PartitionRef]) -> Iterator[tuple[PartitionRef, Partition]]:
+        return ((ref, ref.open()) for ref in refs)
 
     def make_room(self) -> bool:
         return False
@@ -41,17 +40,17 @@ class Cpu:
     def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
         _loop_of(step)(count, *arguments)
 
-    def fill_floors(self, boxing: Boxing, floors: np.ndarray) -> np.ndarray:
-        count = len(boxing.classes)
+    def fill_floors(self, box_filter: BoxFilter, floors: np.ndarray) -> np.ndarray:
+        count = len(box_filter.classes)
         nearest = np.zeros(count, np.int32)
-        _fill_floors(boxing, floors, nearest, np.full(count, np.inf, np.float32))
+        _fill_floors(box_filter, floors, nearest, np.full(count, np.inf, np.float32))
         return nearest.astype(np.int64)
 
     def scan(self, sweep: Sweep, visits: Visits) -> None:
         if not (sweep.counting or sweep.metric.power in (MANHATTAN, CHEBYSHEV)):
             scan_cells(sweep, visits, space := new_workspace(sweep))
             if (
-                space.backlog.misses.max() <= MOST_DEBT
+                space.queue.misses.max() <= MOST_WASTE
                 or np.isinf(visits.floors[visits.pairs]).all()
             ):
                 return
@@ -73,10 +72,10 @@ def _loop_of(step: Callable[..., None]) -> Callable[..., None]:
 
 @kernel
 def _fill_floors(
-    boxing: Boxing, floors: np.ndarray, nearest: np.ndarray, least: np.ndarray
+    box_filter: BoxFilter, floors: np.ndarray, nearest: np.ndarray, least: np.ndarray
 ) -> None:
     """Branch-free along the probes, so that it vectorises."""
-    cells, leading, limits, classes, same_class = boxing
+    cells, leading, limits, classes, same_class = box_filter
     zero, ruled_out = np.float32(0), np.float32(np.inf)
     first = stop = 0
     for cell in range(len(floors)):

@@ -11,12 +11,12 @@ from kleor_dist.arrays import aligned_empty, read_only
 from kleor_dist.kernels import bounds
 from kleor_dist.kernels.compiling import inlined, kernel
 from kleor_dist.kernels.cpu import sums
-from kleor_dist.kernels.cpu.backlog import measure
+from kleor_dist.kernels.cpu.prefetch_queue import measure
 from kleor_dist.kernels.cpu.slots import screening_side
 from kleor_dist.kernels.cpu.sums import LANES, ROWS
 from kleor_dist.kernels.cpu.vectors import lowest_bit
+from kleor_dist.kernels.device import ANCHOR, SCREENED, Sweep, Visits
 from kleor_dist.kernels.metrics import CHEBYSHEV, COSINE, MANHATTAN
-from kleor_dist.kernels.seam import ANCHOR, SCREENED, Sweep, Visits
 
 
 class _Lanes(NamedTuple):

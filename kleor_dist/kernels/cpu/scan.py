@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kleor_dist.kernels.compiling import inlined, kernel
-from kleor_dist.kernels.cpu.backlog import Backlog, drain, new_backlog, push
+from kleor_dist.kernels.cpu.prefetch_queue import PrefetchQueue, drain, new_queue, push
 from kleor_dist.kernels.cpu.slots import (
     GROUP,
     SPARE,
@@ -21,14 +21,14 @@ from kleor_dist.kernels.cpu.slots import (
 )
 from kleor_dist.kernels.cpu.sums import LANES
 from kleor_dist.kernels.cpu.vectors import lowest_bit
+from kleor_dist.kernels.device import ANCHOR, SCREENED, Sweep, Visits
 from kleor_dist.kernels.metrics import COSINE, EUCLIDEAN
 from kleor_dist.kernels.partition import CELL_TILES, HEAD_WIDTH, TILE_ROWS
-from kleor_dist.kernels.seam import ANCHOR, SCREENED, Sweep, Visits
 
 _BEST_FIRST = 8
 _WORTH_WAITING = 8  # Survivors, for the limit that the most promising will set.
 _DIRECT_COST = 0.035  # Of scanning one case directly with every lane filled, in estimates.
-MOST_DEBT = 100
+MOST_WASTE = 100  # Estimates, beyond what a direct scan would have cost.
 _HEAD_COST = HEAD_WIDTH + 24  # Of a visit to the heads alone, in coordinates.
 _HEAD_TRIALS = 256  # Visits, before heads have to pay their way.
 
@@ -39,8 +39,8 @@ class Workspace(NamedTuple):
     visitors: np.ndarray  # the probes that are to visit the current cell
     survivors: np.ndarray  # counted from the cell's first tile
     survivor_scores: np.ndarray
-    backlog: Backlog
-    credits: np.ndarray  # (n,) what scanning directly would have cost each probe, in estimates
+    queue: PrefetchQueue
+    direct_costs: np.ndarray  # (n,) what scanning directly would have cost each probe, in estimates
 
 
 def new_workspace(sweep: Sweep) -> Workspace:
@@ -51,18 +51,22 @@ def new_workspace(sweep: Sweep) -> Workspace:
         visitors=np.empty(count, np.int64),
         survivors=np.empty(CELL_TILES * TILE_ROWS, np.int64),
         survivor_scores=np.empty(CELL_TILES * TILE_ROWS, np.float32),
-        backlog=new_backlog(count),
-        credits=np.zeros(count),
+        queue=new_queue(count),
+        direct_costs=np.zeros(count),
     )
 
 
 @kernel
 def scan_cells(sweep: Sweep, visits: Visits, space: Workspace) -> None:
-    """Visits that are made get an infinite floor. Those of a probe deep in debt are left."""
+    """Make the visits, and mark each as made by giving it an infinite floor.
+
+    Once screening has cost a probe much more than a direct scan would have, its remaining visits
+    are left unmarked, for the direct scan to make.
+    """
     width = sweep.probes.points.shape[2]
     saved_by_heads = _HEAD_TRIALS * _HEAD_COST if width > _HEAD_COST else 0
     for cell in range(len(sweep.cells.classes)):
-        count = _call_visitors(sweep, visits, cell, space)
+        count = _list_visitors(sweep, visits, cell, space)
         if saved_by_heads > 0:
             kept = _screen_heads(sweep, cell, space, count)
             saved_by_heads += (count - kept) * width - count * _HEAD_COST
@@ -74,22 +78,22 @@ def scan_cells(sweep: Sweep, visits: Visits, space: Workspace) -> None:
             for slot in range(filled):
                 if hit_slots >> slot & 1:
                     _refine(sweep, cell, space, slot)
-    drain(sweep, space.backlog)
+    drain(sweep, space.queue)
 
 
 @inlined
-def _call_visitors(sweep: Sweep, visits: Visits, cell: int, space: Workspace) -> int:
+def _list_visitors(sweep: Sweep, visits: Visits, cell: int, space: Workspace) -> int:
     rows = sweep.cells.starts[cell + 1] - sweep.cells.starts[cell]
-    most_debt = MOST_DEBT if sweep.metric.power in (EUCLIDEAN, COSINE) else np.inf
-    credit = rows * _DIRECT_COST * max(1.0, LANES / len(sweep.excluded))
+    most_waste = MOST_WASTE if sweep.metric.power in (EUCLIDEAN, COSINE) else np.inf
+    direct_cost = rows * _DIRECT_COST * max(1.0, LANES / len(sweep.excluded))
     count = 0
     for pair in visits.pairs[visits.starts[cell] : visits.starts[cell + 1]]:
         probe = pair - cell * len(sweep.excluded)
-        if space.backlog.misses[probe] <= space.credits[probe] + most_debt:
+        if space.queue.misses[probe] <= space.direct_costs[probe] + most_waste:
             floor, visits.floors[pair] = visits.floors[pair], np.inf
             wanted = floor <= sweep.probes.reaches[ANCHOR, probe] ** 2
             space.visitors[count] = probe
-            space.credits[probe] += wanted * credit
+            space.direct_costs[probe] += wanted * direct_cost
             count += wanted
     sweep.work[SCREENED] += count * rows
     return count
@@ -135,7 +139,7 @@ def _refine(sweep: Sweep, cell: int, space: Workspace, slot: int) -> None:
         if turn < promising:  # Lowest scores first: they tighten the limit on the rest.
             _bring_forward_lowest(space, turn, count)
         elif turn == promising > 0:
-            drain(sweep, space.backlog)
+            drain(sweep, space.queue)
             limit = cell_limit(sweep, cell, slots, anchor_slot)
         survivor = space.survivors[turn]
         if (
@@ -143,7 +147,7 @@ def _refine(sweep: Sweep, cell: int, space: Workspace, slot: int) -> None:
             and _passes(sweep, slots, anchor_slot, base, survivor)
             and _passes(sweep, slots, ball_slot, base, survivor)
         ):
-            push(sweep, space.backlog, slots.probes[slot], base + survivor)
+            push(sweep, space.queue, slots.probes[slot], base + survivor)
 
 
 @inlined

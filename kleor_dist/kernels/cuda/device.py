@@ -1,4 +1,4 @@
-"""The GPU's side of the seam. It reaches the card only through `xp` and `launch`."""
+"""The GPU's `Device`. It reaches the card only through `xp` and `launch`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 
 from kleor_dist.arrays import even_spans, spans
 from kleor_dist.kernels.cuda import steps
-from kleor_dist.kernels.cuda.shelf import Shelf
+from kleor_dist.kernels.cuda.partition_cache import GpuPartitionCache
 from kleor_dist.kernels.cuda.steps import GROUP, GROUP_THREADS, Appraised, Coded, Groups
-from kleor_dist.kernels.seam import ESTIMATED, SCREENED, Boxing, Holding, Loaded, Sweep, Visits
+from kleor_dist.kernels.device import ESTIMATED, SCREENED, BoxFilter, PartitionRef, Sweep, Visits
+from kleor_dist.kernels.partition import Partition
 
 BATCH_VISITS = 2**20
 _BATCH_CODES = 2**28
@@ -24,7 +25,7 @@ class Cuda:
 
     def __init__(self, xp: Any, launch: Callable[..., None], budget: int) -> None:
         """`budget` is how many bytes of partitions may stay on the card."""
-        self.xp, self._launch, self._shelf = xp, launch, Shelf(xp, budget)
+        self.xp, self._launch, self._partitions = xp, launch, GpuPartitionCache(xp, budget)
 
     def upload(self, array: np.ndarray) -> np.ndarray:
         uploaded: np.ndarray = self.xp.asarray(np.ascontiguousarray(array))
@@ -33,19 +34,18 @@ class Cuda:
     def download(self, array: np.ndarray) -> np.ndarray:
         return np.asarray(self.xp.asnumpy(array))
 
-    def load(self, holdings: Sequence[Holding]) -> Iterator[Loaded]:
-        for holding, partition in self._shelf.fetch(holdings):
-            yield Loaded(partition, self.upload(holding.first_rows))
+    def load(self, refs: Sequence[PartitionRef]) -> Iterator[tuple[PartitionRef, Partition]]:
+        return self._partitions.fetch(refs)
 
     def make_room(self) -> bool:
-        return self._shelf.shrink()
+        return self._partitions.shrink()
 
     def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
         if count:
             self._launch(step, count, *arguments)
 
-    def fill_floors(self, boxing: Boxing, floors: np.ndarray) -> np.ndarray:
-        self.for_each(steps.store_floor, floors.size, boxing, floors)
+    def fill_floors(self, box_filter: BoxFilter, floors: np.ndarray) -> np.ndarray:
+        self.for_each(steps.store_floor, floors.size, box_filter, floors)
         nearest: np.ndarray = floors.argmin(axis=0)
         return nearest
 

@@ -12,7 +12,7 @@ from numba.cuda.core import config
 from kleor_dist.errors import DeviceError
 from kleor_dist.kernels.cuda.compiling import thread_per_step
 from kleor_dist.kernels.cuda.device import Cuda
-from kleor_dist.kernels.seam import Device
+from kleor_dist.kernels.device import Device
 
 RESIDENT_SHARE = 0.6  # The rest is for the model, the search, and partitions in passing.
 _BLOCK_THREADS = 128

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kleor_dist.kernels import bounds, offers
+from kleor_dist.kernels import bounds, top_k
 from kleor_dist.kernels.compiling import inlined
+from kleor_dist.kernels.device import ANCHOR, BoxFilter, Sweep
 from kleor_dist.kernels.partition import CELL_TILES, TILE_ROWS
-from kleor_dist.kernels.seam import ANCHOR, Boxing, Sweep
 
 WARP = 32
 GROUP = 32
@@ -56,8 +56,8 @@ def mma(upper: int, lower: int, probe: int, sums: Sums) -> Sums:
 
 
 @inlined
-def store_floor(pair: int, boxing: Boxing, floors: np.ndarray) -> None:
-    cells, leading, limits, classes, same_class = boxing
+def store_floor(pair: int, box_filter: BoxFilter, floors: np.ndarray) -> None:
+    cells, leading, limits, classes, same_class = box_filter
     cell, probe = pair // len(classes), pair % len(classes)
     floors[cell, probe] = np.inf
     if (classes[probe] == cells.classes[cell]) == same_class:
@@ -139,7 +139,7 @@ def sift(thread: int, sweep: Sweep, groups: Groups, masks: np.ndarray, tally: np
         if masks[thread] >> bit & 1:
             probe, position = _survivor(thread, bit, sweep, groups)
             before += 1
-            if offers.may_improve(sweep, probe, position):
+            if top_k.may_improve(sweep, probe, position):
                 after += 1
             else:
                 masks[thread] &= ~(1 << bit)
@@ -161,17 +161,17 @@ def compact(
 @inlined
 def appraise(i: int, sweep: Sweep, found: Appraised) -> None:
     cases = len(sweep.cases.norms)
-    offer = offers.appraise(sweep, found.keys[i] // cases, found.keys[i] % cases)
+    offer = top_k.appraise(sweep, found.keys[i] // cases, found.keys[i] % cases)
     found.counts[i], found.distances[i], found.rows[i], found.query_distances[i] = offer
 
 
 @inlined
 def admit(probe: int, sweep: Sweep, found: Appraised, starts: np.ndarray) -> None:
     for i in range(starts[probe], starts[probe + 1]):
-        offer = offers.Offer(
+        offer = top_k.Offer(
             found.counts[i], found.distances[i], found.rows[i], found.query_distances[i]
         )
-        offers.admit(sweep, probe, offer, found.keys[i] % len(sweep.cases.norms))
+        top_k.admit(sweep, probe, offer, found.keys[i] % len(sweep.cases.norms))
 
 
 @inlined

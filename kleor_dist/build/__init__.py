@@ -1,0 +1,1 @@
+"""Building: making a store match its source. `run.py` takes the steps in order."""

@@ -1,0 +1,113 @@
+"""The operations in which devices differ, and the state that they share with the search."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from kleor_dist.kernels.metrics import Metric
+from kleor_dist.kernels.partition import Cases, Cells, Codes, Partition
+
+ANCHOR, QUERY = range(2)  # The sides of a probe.
+SCREENED, ESTIMATED, EXACT = range(3)
+
+
+class Probes(NamedTuple):
+    """What cases are measured from: each query's anchor, and the query itself.
+
+    The query's side has a limit only when cases must lie within a ball around it.
+    """
+
+    features: tuple[np.ndarray, np.ndarray]  # by side, (n, features)
+    norms: tuple[np.ndarray, np.ndarray]
+    points: np.ndarray  # (sides with limits, n, sketch width)
+    slacks: np.ndarray  # (sides with limits, n)
+    limits: np.ndarray  # distances; the anchor's fall as cases are found
+    reaches: np.ndarray  # the limits, between sketches
+
+
+class Best(NamedTuple):
+    """The best k so far for each probe, over all partitions: (n, k) heaps, worst first."""
+
+    rows: np.ndarray
+    distances: np.ndarray
+    counts: np.ndarray
+    query_distances: np.ndarray
+    positions: np.ndarray  # in the partition being swept, or -1 if from an earlier one
+
+
+class Sweep(NamedTuple):
+    """One question put to one partition."""
+
+    metric: Metric
+    scale: float  # from the metric's distances to the most that they can be between sketches
+    counting: bool
+    cells: Cells
+    codes: Codes
+    cases: Cases
+    first_rows: np.ndarray  # (shards,) negative for a shard that has left
+    excluded: np.ndarray
+    probes: Probes
+    best: Best
+    work: np.ndarray  # counters: SCREENED, ESTIMATED, EXACT
+
+
+class BoxFilter(NamedTuple):
+    """What rules whole cells in or out."""
+
+    cells: Cells
+    leading: np.ndarray  # (sides with limits, BOX_WIDTH, n) the first coordinates of the sketches
+    limits: np.ndarray  # (sides with limits, n) float32, the reaches squared
+    classes: np.ndarray  # (n,) see `Question.class_numbers`
+    same_class: bool
+
+
+class Visits(NamedTuple):
+    """Which probes visit which cells."""
+
+    starts: np.ndarray  # (cells + 1,) each cell's run of `pairs`
+    pairs: np.ndarray  # ascending; cell * n + probe
+    floors: np.ndarray  # (cells * n,) see `Device.fill_floors`
+
+
+class PartitionRef(Protocol):
+    """A partition as one version of an index sees it. It is opened only when its turn comes."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def first_rows(self) -> np.ndarray:
+        """The row at which each of its shards starts; negative for a shard that has left."""
+
+    def open(self) -> Partition: ...
+
+
+class Device(Protocol):
+    name: str
+    xp: Any  # NumPy or CuPy
+    sweep_probes: int  # the most that meet a partition at once
+    sweep_floors: int  # the most pairs of a cell and a probe, since classes can make cells many
+    batch_values: int  # in a temporary array
+
+    def upload(self, array: np.ndarray) -> np.ndarray: ...
+
+    def download(self, array: np.ndarray) -> np.ndarray: ...
+
+    def load(self, refs: Sequence[PartitionRef]) -> Iterator[tuple[PartitionRef, Partition]]:
+        """The partitions on this device, in any order. Each is valid until the next is taken."""
+
+    def make_room(self) -> bool:
+        """Give up memory after running out of it; false if there is none to give."""
+
+    def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
+        """Call `step(i, *arguments)` for each i below `count`, in any order or all at once."""
+
+    def fill_floors(self, box_filter: BoxFilter, floors: np.ndarray) -> np.ndarray:
+        """(cells, n) squared distances from anchor to box, or inf for a cell that is ruled out.
+
+        Returns a cell near each anchor, not one that is ruled out unless all are.
+        """
+
+    def scan(self, sweep: Sweep, visits: Visits) -> None:
+        """Screen the visited cells, and offer each survivor to `sweep.best`."""

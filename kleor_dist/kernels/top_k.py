@@ -1,0 +1,139 @@
+"""What becomes of a case that survives the screen: exact distances, and a place among the best.
+
+Every device runs these same functions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kleor_dist.kernels import bounds, estimates
+from kleor_dist.kernels.compiling import inlined
+from kleor_dist.kernels.device import ANCHOR, QUERY, Best, Sweep
+from kleor_dist.kernels.distances import distance, nearer_features
+
+
+class Offer(NamedTuple):
+    counted: int  # 0 for a case that has no place among the best
+    distance: float
+    row: int
+    query_distance: float  # -1 until it is measured
+
+
+@inlined
+def may_improve(sweep: Sweep, probe: int, position: int) -> bool:
+    """The last cheap test, on the exact rows."""
+    if sweep.counting:
+        return _count(sweep, probe, position) >= max(1, int(sweep.best.counts[probe, 0]))
+    cases, probes = sweep.cases, sweep.probes
+    for side in range(len(probes.limits) - 1, -1, -1):
+        if estimates.beyond(
+            sweep.metric,
+            cases.features[position],
+            cases.norms[position],
+            probes.features[side][probe],
+            probes.norms[side][probe],
+            probes.limits[side, probe],
+        ):
+            return False
+    return True
+
+
+@inlined
+def appraise(sweep: Sweep, probe: int, position: int) -> Offer:
+    first_row = sweep.first_rows[sweep.cases.shards[position]]
+    row = first_row + sweep.cases.offsets[position]
+    if first_row < 0 or row == sweep.excluded[probe]:
+        return Offer(0, 0.0, row, -1.0)
+    count = _count(sweep, probe, position) if sweep.counting else 1
+    offer = Offer(count, _distance(sweep, ANCHOR, probe, position), row, -1.0)
+    limits = sweep.probes.limits
+    if len(limits) == 1 or not _precedes(offer, _offer_at(sweep.best, probe, 0)):
+        return offer
+    to_query = _distance(sweep, QUERY, probe, position)
+    return Offer(count * (to_query < limits[QUERY, probe]), offer.distance, row, to_query)
+
+
+@inlined
+def admit(sweep: Sweep, probe: int, offer: Offer, position: int) -> None:
+    """Put a case in place of the probe's worst if it is better, and tighten the probe's limit."""
+    best, k = sweep.best, sweep.best.rows.shape[1]
+    if offer.counted == 0 or not _precedes(offer, _offer_at(best, probe, 0)):
+        return
+    hole, child = 0, 1
+    while child < k:
+        sibling = min(child + 1, k - 1)
+        if _precedes(_offer_at(best, probe, child), _offer_at(best, probe, sibling)):
+            child = sibling
+        worse = _offer_at(best, probe, child)
+        if not _precedes(offer, worse):
+            break
+        _put(best, probe, hole, worse, best.positions[probe, child])
+        hole, child = child, 2 * child + 1
+    _put(best, probe, hole, offer, position)
+    set_limits(probe, sweep)
+
+
+@inlined
+def set_limits(probe: int, sweep: Sweep) -> None:
+    probes = sweep.probes
+    if not sweep.counting:  # A case with a higher count wins at any distance.
+        probes.limits[ANCHOR, probe] = sweep.best.distances[probe, 0]
+    for side in range(len(probes.limits)):
+        limit, slack = probes.limits[side, probe], probes.slacks[side, probe]
+        probes.reaches[side, probe] = bounds.reach(sweep.metric, limit, sweep.scale, slack)
+
+
+@inlined
+def settle(slot: int, sweep: Sweep, own_queries: bool, features: np.ndarray) -> None:
+    """Take what else is wanted of a case among the best, before its partition goes."""
+    best = sweep.best
+    probe, rank = slot // best.rows.shape[1], slot % best.rows.shape[1]
+    position = best.positions[probe, rank]
+    if position >= 0:
+        best.positions[probe, rank] = -1
+        if not own_queries:
+            best.query_distances[probe, rank] = best.distances[probe, rank]
+        elif best.query_distances[probe, rank] < 0:
+            best.query_distances[probe, rank] = _distance(sweep, QUERY, probe, position)
+        for i in range(features.shape[2]):
+            features[probe, rank, i] = sweep.cases.features[position, i]
+
+
+@inlined
+def _count(sweep: Sweep, probe: int, position: int) -> int:
+    nuns, queries = sweep.probes.features
+    return nearer_features(
+        sweep.metric, sweep.cases.features[position], queries[probe], nuns[probe]
+    )
+
+
+@inlined
+def _distance(sweep: Sweep, side: int, probe: int, position: int) -> float:
+    return distance(
+        sweep.metric,
+        sweep.cases.features[position],
+        sweep.cases.norms[position],
+        sweep.probes.features[side][probe],
+        sweep.probes.norms[side][probe],
+    )
+
+
+@inlined
+def _precedes(a: Offer, b: Offer) -> bool:
+    if a.counted != b.counted:
+        return a.counted > b.counted
+    return a.distance < b.distance or (a.distance == b.distance and a.row < b.row)
+
+
+@inlined
+def _offer_at(best: Best, probe: int, rank: int) -> Offer:
+    at = probe, rank
+    return Offer(best.counts[at], best.distances[at], best.rows[at], best.query_distances[at])
+
+
+@inlined
+def _put(best: Best, probe: int, rank: int, offer: Offer, position: int) -> None:
+    at = probe, rank
+    best.counts[at], best.distances[at], best.rows[at], best.query_distances[at] = offer
+    best.positions[at] = position

@@ -1,0 +1,1 @@
+"""Inputs in, features out. Importing these modules imports neither Keras nor PyTorch."""

@@ -1,0 +1,1 @@
+"""Keras models: their files, their graphs, and running them."""

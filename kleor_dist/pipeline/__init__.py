@@ -1,1 +1,0 @@
-"""The tasks that build and search a store, and where they run."""

@@ -1,0 +1,1 @@
+"""Asking: from queries to answers, and from rows to cases."""

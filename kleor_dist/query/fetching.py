@@ -1,0 +1,118 @@
+"""Fetching cases as they were indexed, and their features."""
+
+import uuid
+from functools import partial
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from msgspec.structs import replace
+
+from kleor_dist.arrays import digest
+from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
+from kleor_dist.query.projecting import query_reading
+from kleor_dist.schema import TableSchema
+from kleor_dist.sources import open_source
+from kleor_dist.sources.base import Source
+from kleor_dist.sources.checks import with_stand_ins
+from kleor_dist.sources.files import FileSource
+from kleor_dist.store.catalog import Catalog
+from kleor_dist.store.features import searched_features, to_cells
+from kleor_dist.store.fs import Storage
+from kleor_dist.store.manifest import Contents, Shard
+from kleor_dist.store.versions import reading_version
+
+
+def reopen_source(contents: Contents, source: Any) -> Source:
+    reading = replace(query_reading(contents, {}), skip_errors=contents.reading.skip_errors)
+    return open_source(source, reading)
+
+
+def fetch_cases(catalog: Catalog, source: Source | None, rows: npt.ArrayLike) -> np.ma.MaskedArray:
+    contents = catalog.contents
+    if contents.projection is None:
+        cases = catalog.gather(rows, partial(_from_features, catalog))
+    elif source or contents.source:
+        source = source or reopen_source(contents, contents.source)
+        cases = catalog.gather(rows, partial(_from_source, catalog, source))
+    else:
+        raise NotFound(
+            "The cases were not files, and no store holds them; "
+            "pass them as open_index(..., source=)."
+        )
+    if skipped := skipped_rows(catalog):
+        cases[np.isin(np.asarray(rows), list(skipped))] = np.ma.masked
+    return cases
+
+
+def skipped_rows(catalog: Catalog) -> dict[int, str]:
+    return {
+        int(first) + offset: reason
+        for shard, first in zip(catalog.contents.shards, catalog.first_rows, strict=False)
+        for offset, reason in shard.skipped
+    }
+
+
+def _from_features(catalog: Catalog, shard: Shard, offsets: np.ndarray) -> np.ndarray:
+    """Without a projection, the features hold the cases exactly."""
+    features = catalog.read(shard.features).take(offsets, axis=0)
+    if table := catalog.contents.table:
+        return to_cells(features, shard.columns, table)
+    return features.astype(shard.input_dtype).reshape(len(offsets), *shard.input_shape)
+
+
+def _from_source(catalog: Catalog, source: Source, shard: Shard, offsets: np.ndarray) -> np.ndarray:
+    try:
+        if shard.images and isinstance(source, FileSource):
+            return _images(source, shard, catalog.read(shard.images), offsets)
+        inputs = source.fetch(shard.file, shard.offset, shard.offset + shard.rows).inputs
+    except InvalidInput as error:
+        raise _changed(shard.file, f" {error}") from error
+    if len(inputs) != shard.rows:
+        raise _changed(shard.file)
+    inputs = with_stand_ins(inputs, dict(shard.skipped))
+    if digest(inputs) != shard.input_digest:
+        raise _changed(shard.file)
+    return inputs.take(offsets, axis=0)
+
+
+def _images(source: FileSource, shard: Shard, keys: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    skipped = dict(shard.skipped)
+    wanted = {
+        place: keys[offset].split(" ", 1)
+        for place, offset in enumerate(offsets.tolist())
+        if offset not in skipped
+    }
+    found = source.fetch_images(shard.file, sorted({name for _, name in wanted.values()}))
+    images = np.zeros((len(offsets), *shard.input_shape), shard.input_dtype)
+    for place, (expected, name) in wanted.items():
+        if name not in found or digest(found[name]) != expected:
+            raise _changed(shard.file if name.isdecimal() else name)
+        images[place] = found[name]
+    return images
+
+
+def _changed(file: str, cause: str = "") -> SourceChanged:
+    return SourceChanged(
+        f"{file or 'The source'} no longer holds the cases that were indexed; "
+        f"index it again.{cause}"
+    )
+
+
+def feature_array(catalog: Catalog) -> Any:
+    import dask.array
+
+    width, contents = catalog.first_shard.features.shape[1:], catalog.contents
+    dtype = np.result_type(*{shard.features.dtype for shard in contents.shards})
+    read = partial(_read_features, catalog.storage, catalog.manifest.version, dtype, contents.table)
+    name = f"features-{uuid.uuid4().hex}"
+    graph = {(name, n, 0): (partial(read, shard),) for n, shard in enumerate(contents.shards)}
+    chunks = tuple(shard.rows for shard in contents.shards), width
+    return dask.array.Array(graph, name, chunks, dtype)
+
+
+def _read_features(
+    storage: Storage, version: int, dtype: np.dtype, table: TableSchema | None, shard: Shard
+) -> np.ndarray:
+    with reading_version(storage, version):
+        return searched_features(storage, shard, table).astype(dtype)

@@ -1,0 +1,213 @@
+"""Spreading a search over workers: map over partitions, reduce by merging."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import msgspec
+import numpy as np
+
+from kleor_dist.arrays import even_spans, spans
+from kleor_dist.errors import InvalidInput
+from kleor_dist.execution import host
+from kleor_dist.execution.devices import DEVICES, choose_device, place
+from kleor_dist.execution.progress import progress
+from kleor_dist.execution.runners import InProcess, Result, Runner, Worker, run_all
+from kleor_dist.kernels.candidates import Candidates, Question, join, merge
+from kleor_dist.kernels.cpu.device import CPU
+from kleor_dist.kernels.custom import CustomDistance, search_by
+from kleor_dist.kernels.metrics import CALLABLE, COSINE, EUCLIDEAN, Metric
+from kleor_dist.kernels.partition import Partition
+from kleor_dist.kernels.search import search
+from kleor_dist.limits import require_choice
+from kleor_dist.query.partition_cache import RESIDENT_SHARE, is_resident, resident
+from kleor_dist.store.catalog import Catalog
+from kleor_dist.store.fs import Storage
+from kleor_dist.store.manifest import StoredPartition
+
+Nearest = Callable[[Question], Candidates]
+
+_BLOCK_QUERIES = 16384
+_BLOCK_VALUES = 2**22
+_MIN_TASK_QUERIES = 8
+_MIN_THREAD_BYTES = 2**33  # Queries times the bytes of partitions that they search.
+_QUERY_BYTES = 2**24  # What a query costs besides, in the same terms.
+_QUERIES_WORTH_A_COPY = 256
+_BYTES_CHEAP_TO_COPY = 2 * 2**30
+
+
+class Request(Protocol):
+    @property
+    def features(self) -> np.ndarray: ...
+
+    @property
+    def k(self) -> int: ...
+
+    def about(self, span: slice) -> Self: ...
+
+
+Asked = TypeVar("Asked", bound=Request)
+
+
+class VersionPartition(NamedTuple):
+    """A `PartitionRef` that can be sent to any worker."""
+
+    storage: Storage
+    stored: StoredPartition
+    first_rows: np.ndarray
+
+    @property
+    def key(self) -> str:
+        return self.stored.cells.path
+
+    def open(self) -> Partition:
+        return resident(self.storage, self.stored)
+
+
+@dataclass(frozen=True)
+class SearchScope:
+    """Partitions of one version: all that a task needs to search them, on any worker."""
+
+    storage: Storage
+    metric: Metric
+    custom: CustomDistance | None
+    device: str
+    dtype: np.dtype  # holds the features of every partition
+    partitions: tuple[VersionPartition, ...]
+
+    @classmethod
+    def whole(cls, catalog: Catalog, device: str, distance: Any = None) -> "SearchScope":
+        contents = catalog.contents
+        if contents.distance == CALLABLE and distance is None:
+            raise InvalidInput(
+                "This index was built with a callable distance, which no store holds; "
+                "pass it as open_index(..., distance=)."
+            )
+        first_rows = {
+            s.key: row for s, row in zip(contents.shards, catalog.first_rows, strict=False)
+        }
+        partitions = [
+            VersionPartition(
+                catalog.storage,
+                msgspec.structs.replace(partition, shard_keys=()),  # Or every task carries them.
+                np.array([first_rows.get(key, -1) for key in partition.shard_keys]),
+            )
+            for partition in sorted(contents.partitions, key=lambda partition: -partition.rows)
+        ]
+        return cls(
+            catalog.storage,
+            Metric.named(contents.distance, contents.categories),
+            CustomDistance(distance) if contents.distance == CALLABLE else None,
+            device,
+            np.result_type(np.float32, *{shard.features.dtype for shard in contents.shards}),
+            tuple(partitions),
+        )
+
+    @property
+    def size(self) -> int:
+        return sum(partition.stored.size for partition in self.partitions)
+
+    def nearest(self, question: Question) -> Candidates:
+        """The map step."""
+        question = question.widened_to(self.dtype)
+        # Resident ones first, or a store larger than memory would evict each just before its turn.
+        refs = sorted(self.partitions, key=lambda each: not is_resident(each.storage, each.stored))
+        device = CPU if self.custom else choose_device(self.device)
+        with host.computing():
+            if self.custom:
+                found = search_by(self.custom, self.metric, refs, question)
+            else:
+                found = search(device, self.metric, refs, question)
+        return found._replace(work=found.work._replace(places=place(device)))
+
+
+def block_queries(width: int, k: int) -> int:
+    """The most queries in one question, which bounds a task's memory."""
+    return max(1, min(_BLOCK_QUERIES, _BLOCK_VALUES // max(width, 4 * k)))
+
+
+def require_device(runner: Runner, device: str) -> None:
+    """Refuse an unknown device, or `cuda` where some worker has no usable GPU."""
+    require_choice("device", device, DEVICES)
+    if device == "cuda":
+        addresses = [worker.address for worker in runner.workers()]
+        list(runner.run([partial(_start_device, device)] * len(addresses), addresses))
+
+
+def _start_device(device: str) -> None:
+    choose_device(device)
+
+
+class Searcher:
+    """Puts requests to one version, and remembers which worker holds which partition."""
+
+    def __init__(self, runner: Runner, whole: SearchScope) -> None:
+        # A GPU takes one large batch faster than several small ones.
+        one_card = whole.device == "cuda" and isinstance(runner, InProcess)
+        self._runner, self._whole = InProcess(1) if one_card else runner, whole
+        self._holders: dict[str, str] = {}
+
+    def run(self, method: Callable[[Nearest, Asked], Result], request: Asked) -> list[Result]:
+        """Apply a chain of rounds to consecutive blocks of the request."""
+        workers = self._runner.workers()
+        self._runner.check(self._whole.storage)
+        count, width = request.features.shape
+        block = block_queries(width, request.k)
+        threads = sum(worker.threads for worker in workers)
+        if self._each_can_hold_all(workers, count / threads):
+            # Dividing queries, not cases, prunes best and needs no exchange between rounds.
+            waves = -(-count // (block * threads))
+            worthwhile = max(-(-count // block), count // self._least_queries())
+            blocks = even_spans(count, min(waves * threads, worthwhile))
+            tasks = [partial(method, self._whole.nearest, request.about(span)) for span in blocks]
+            sizes = [span.stop - span.start for span in blocks]
+            return run_all(self._runner, tasks, "Explaining", "queries", sizes)
+        results = []
+        with progress("Explaining", count, "queries") as advance:
+            for span in spans(count, block):
+                results.append(method(self._map_reduce, request.about(span)))
+                advance(span.stop - span.start)
+        return results
+
+    def _least_queries(self) -> int:
+        """For a task. Threads that have too little to do mostly wait for each other's GIL."""
+        quick = self._whole.metric.power in (EUCLIDEAN, COSINE) and not self._whole.custom
+        if not (quick and isinstance(self._runner, InProcess)):
+            return _MIN_TASK_QUERIES
+        return max(_MIN_TASK_QUERIES, _MIN_THREAD_BYTES // (self._whole.size + _QUERY_BYTES))
+
+    def _each_can_hold_all(self, workers: Sequence[Worker], queries_per_thread: float) -> bool:
+        size = self._whole.size
+        fits = size <= RESIDENT_SHARE * min(worker.memory for worker in workers)
+        worthwhile = size <= _BYTES_CHEAP_TO_COPY or queries_per_thread >= _QUERIES_WORTH_A_COPY
+        return len(workers) == 1 or (fits and worthwhile)
+
+    def _map_reduce(self, question: Question) -> Candidates:
+        workers = self._runner.workers()
+        scopes = self._divide(workers)
+        # Every worker's share meets every span of the queries, a span to a thread.
+        slices = even_spans(len(question.anchors), min(worker.threads for worker in workers))
+        tasks = [
+            partial(scope.nearest, question.about(s)) for scope in scopes.values() for s in slices
+        ]
+        addresses = [address for address in scopes for _ in slices]
+        merged: list[list[Candidates]] = [[] for _ in slices]
+        for number, found in self._runner.run(tasks, addresses):
+            merged[number % len(slices)] = [merge([*merged[number % len(slices)], found])]
+        return join([found for (found,) in merged])
+
+    def _divide(self, workers: Sequence[Worker]) -> dict[str, SearchScope]:
+        """Equal shares, leaving each partition where it last was if that worker has room."""
+        partitions = self._whole.partitions
+        most = -(-len(partitions) // len(workers))
+        held: dict[str, list[VersionPartition]] = {worker.address: [] for worker in workers}
+        homeless: list[VersionPartition] = []
+        for partition in partitions:
+            home = held.get(self._holders.get(partition.key, ""))
+            (home if home is not None and len(home) < most else homeless).append(partition)
+        for partition in homeless:
+            address = min(held, key=lambda address: len(held[address]))
+            held[address].append(partition)
+            self._holders[partition.key] = address
+        return {a: replace(self._whole, partitions=tuple(each)) for a, each in held.items() if each}

@@ -1,0 +1,49 @@
+"""Files on a file system or in an S3 bucket, behind one interface."""
+
+import os
+
+from kleor_dist.errors import InvalidInput, requiring
+from kleor_dist.store.fs.base import Chunk, FileInfo, Storage, read_bytes
+from kleor_dist.store.fs.disk import Disk
+
+__all__ = [
+    "Chunk",
+    "FileInfo",
+    "Location",
+    "Storage",
+    "absolute",
+    "open_parent",
+    "open_storage",
+    "read_bytes",
+]
+
+Location = str | os.PathLike[str]
+
+
+def absolute(location: Location) -> str:
+    """The location as workers, which may run in another directory, must be told it."""
+    if not isinstance(location, str | os.PathLike):
+        raise InvalidInput(f"Expected a path or an s3:// URL, not {type(location).__name__}.")
+    text = os.fspath(location)
+    if text.startswith("s3://"):
+        if not text.removeprefix("s3://").partition("/")[0]:
+            raise InvalidInput(f"{text} names no bucket; write s3://BUCKET/PATH.")
+        return text.rstrip("/")
+    if "://" in text:
+        raise InvalidInput(f"{text} is not supported; use a path or an s3:// URL.")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def open_storage(location: Location) -> Storage:
+    url = absolute(location)
+    if not url.startswith("s3://"):
+        return Disk(url)
+    with requiring("s3", f"Reading {url}"):
+        from kleor_dist.store.fs.bucket import Bucket
+    return Bucket(url)
+
+
+def open_parent(location: Location) -> tuple[Storage, str]:
+    """The folder that holds a file, and the file's name."""
+    folder, _, name = absolute(location).rpartition("/")
+    return open_storage(f"{folder}/"), name
