@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         Projection,
     )
     from kleor_dist.sources.custom import ShardedSource
+    from kleor_dist.sources.files import Files
     from kleor_dist.xplique import KLEORAttrSim, KLEORGlobalSim, KLEORSimMiss
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "AttributionProjection",
     "Audit",
     "Explanation",
+    "Files",
     "HadamardProjection",
     "Index",
     "KLEORAttrSim",
@@ -45,6 +47,7 @@ _HOMES = {
     "Audit": "audit",
     "ShardedSource": "sources.custom",
     "Explanation": "explanation",
+    "Files": "sources.files",
     "Index": "index",
     **{name: "projections" for name in __all__ if name.endswith("Projection")},
     **{name: "xplique" for name in __all__ if name.startswith("KLEOR")},

@@ -1,7 +1,7 @@
 """Small operations on NumPy arrays that every layer needs."""
 
 import math
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import numpy.typing as npt
@@ -49,12 +49,17 @@ def even_spans(total: int, count: int) -> list[slice]:
     return spans(total, max(1, -(-total // count)))
 
 
+def is_sparse(value: object) -> TypeGuard[Any]:
+    """Without importing SciPy, which is no dependency."""
+    return hasattr(value, "tocsr")
+
+
 def to_numpy(value: Any) -> np.ndarray:
     """An array, a nested list, or a tensor of any framework, device and precision."""
     if hasattr(value, "detach"):  # PyTorch.
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
-    array = np.asarray(value)
+    array = np.asarray(value.toarray() if is_sparse(value) else value)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 

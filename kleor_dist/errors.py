@@ -17,6 +17,10 @@ class InvalidInput(KleorError, ValueError):
     """An argument, case or query that cannot be used."""
 
 
+class NoSuchColumn(InvalidInput):
+    """A column that was named and is not there."""
+
+
 class BadArgument(InvalidInput, AttributeError, AssertionError):
     """An argument of the Xplique-style classes, refused as any type that their users may catch."""
 

@@ -1,32 +1,26 @@
 """What `Index.explain` returns."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import numpy.typing as npt
 
 from kleor_dist.errors import InvalidInput
-from kleor_dist.kernels.candidates import Work
 from kleor_dist.limits import MAX_PLOT_CASES, require_choice, require_report_length
-from kleor_dist.query.lookup import CaseLookup
-from kleor_dist.query.reading import as_shown
 from kleor_dist.report import wording
-from kleor_dist.report.lines import KINDS, Case, Line
-from kleor_dist.sources.base import Batch
-from kleor_dist.store.catalog import Catalog
+from kleor_dist.report.lines import KINDS, kind_of
+from kleor_dist.report.results import Results
 from kleor_dist.store.fs import Location
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
 _PREVIEW_LINES = 10
 _PLOTTED_QUERIES = 6
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
     """The semi-factuals and nearest unlike neighbour (NUN) of n queries.
 
@@ -40,34 +34,41 @@ class Explanation:
         nun_distances: (n,) from each NUN to its query.
         work: How many pairs the search screened, estimated and measured exactly.
         targets: (n,) the queries' classes, as given or predicted.
+        method: Its name.
     """
 
-    rows: np.ndarray
-    distances: np.ndarray
-    dist_to_nuns: np.ndarray
-    nun_rows: np.ndarray
-    nun_distances: np.ndarray
-    work: Work
-    targets: np.ndarray
-    method: str
-    _book: CaseLookup
-    _queries: Batch
-    _projected: bool = False  # Then the queries are features, and are not shown.
+    def __init__(self, results: Results) -> None:
+        answer = results.answered.answer
+        self.rows, self.distances, self.dist_to_nuns = (
+            answer.rows,
+            answer.distances,
+            answer.dist_to_nuns,
+        )
+        self.nun_rows, self.nun_distances, self.work = (
+            answer.nun_rows,
+            answer.nun_distances,
+            answer.work,
+        )
+        self.targets, self.method = results.answered.classes, results.method.name
+        self._results, self._lookup, self._catalog = results, results.lookup, results.lookup.catalog
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __repr__(self) -> str:
+        found, heading = self.found[:, 0].sum(), self._results.method.heading
         return (
             f"<Explanation of {len(self):,} queries by {self.method}, k={self.rows.shape[1]}, "
-            f"version {self.version}: {self.found[:, 0].sum():,} have a {self._heading}>"
+            f"version {self.version}: {found:,} have a {heading}>"
         )
 
     def _repr_html_(self) -> str:
         from kleor_dist.report.pages import render
 
-        first = self._about(np.arange(min(len(self), _PREVIEW_LINES)))._table()[:_PREVIEW_LINES]
-        return "".join(render("summary", title=repr(self).strip("<>"), table=first))
+        first = self._results.about(np.arange(min(len(self), _PREVIEW_LINES))).table()
+        return "".join(
+            render("summary", title=repr(self).strip("<>"), table=first[:_PREVIEW_LINES])
+        )
 
     @property
     def version(self) -> int:
@@ -96,11 +97,11 @@ class Explanation:
     @property
     def cases(self) -> np.ma.MaskedArray:
         """(n, k, ...) the semi-factuals themselves, as `Index.cases` gives them."""
-        return self._book.cases(self.rows)
+        return self._lookup.cases(self.rows)
 
     @property
     def nun_cases(self) -> np.ma.MaskedArray:
-        return self._book.cases(self.nun_rows)
+        return self._lookup.cases(self.nun_rows)
 
     @property
     def classes(self) -> np.ma.MaskedArray:
@@ -119,31 +120,72 @@ class Explanation:
         return self._catalog.labels(self.nun_rows)
 
     @property
+    def metadata(self) -> dict[str, np.ma.MaskedArray]:
+        """(n, k) for each column of metadata."""
+        return self._catalog.metadata(self.rows)
+
+    @property
+    def nun_metadata(self) -> dict[str, np.ma.MaskedArray]:
+        return self._catalog.metadata(self.nun_rows)
+
+    @property
     def why_empty(self) -> np.ndarray:
         """(n, k) a sentence for each empty slot, and "" for the others."""
-        return wording.why_empty(self.method, self.found, self.nun_rows >= 0)
+        return self._results.why_empty()
 
     def sentences(self) -> list[str]:
-        """For a table: each query's first result in words, in the columns' own units."""
-        if (table := self._book.table) is None:
+        """Put each query's first result in words, in the columns' own units.
+
+        Returns:
+            A sentence for each query.
+
+        Raises:
+            InvalidInput: The cases are not a table, or the queries were given as features.
+            NotFound: The cases were in memory, and `open_index` was not given them.
+
+        Example:
+            >>> print(*index.explain({"income": 22, "decision": "declined"}).sentences())
+            Even if income were 40 instead of 22, the prediction would still be declined (case b);
+            case c, at 50, is approved.
+        """
+        if (table := self._lookup.table) is None:
             raise InvalidInput(
                 "Only a table's columns have names to make sentences of; use plot()."
             )
-        self._book.cases(self.nun_rows[:1])  # Raises if the cases are out of reach.
-        return [wording.sentence(table, line) for line in self.lines()]
+        self._lookup.cases(self.nun_rows[:1])  # Raises if the cases are out of reach.
+        return [wording.sentence(table, line) for line in self._results.lines()]
 
-    def to_frame(self) -> Any:
-        """A pandas frame with a line for each query and rank, as `kleor explain` writes."""
+    def to_frame(self) -> "pd.DataFrame":
+        """Give the result table, as `kleor explain` writes it.
+
+        Returns:
+            A line for each query and rank. A query with no case keeps one line.
+
+        Example:
+            >>> result = index.explain({"income": 22, "decision": "declined"}, k=2)
+            >>> result.to_frame()[["rank", "id", "nun_id"]].to_numpy().tolist()
+            [[1, 'b', 'c'], [2, 'a', 'c']]
+        """
         from kleor_dist.report.tables import to_pandas
 
-        return to_pandas(self._table())
+        return to_pandas(self._results.table())
 
     def plot(self, queries: npt.ArrayLike | None = None, *, kind: str | None = None) -> "Figure":
-        """A Matplotlib figure with a line for each query.
+        """Draw queries beside their cases.
 
         Args:
             queries: Their positions; by default the first six.
             kind: `"image"`, `"series"` or `"table"`, if the cases' shape misleads.
+
+        Returns:
+            A Matplotlib figure with a line for each query.
+
+        Raises:
+            InvalidInput: There are over 400 cases to draw, or they cannot be drawn as that kind.
+            NotFound: The cases were in memory, and `open_index` was not given them.
+
+        Example:
+            >>> index.explain({"income": 22, "decision": "declined"}).plot().savefig("why.png")
         """
         from kleor_dist.report.figures import draw
 
@@ -154,113 +196,29 @@ class Explanation:
                 f"queries must be positions from 0 to {len(self) - 1}, with at most "
                 f"{MAX_PLOT_CASES} cases between them; for more, use save_report()."
             )
-        axes, table = len(self._catalog.first_shard.input_shape), self._book.table
+        axes, table = len(self._catalog.first_shard.input_shape), self._lookup.table
         fitting = {"image": axes in (2, 3), "series": not table, "table": bool(table)}
-        require_choice("kind", kind := kind or self._book.kind, [k for k in KINDS if fitting[k]])
-        self._book.cases(self.nun_rows[:1])  # Raises if the cases are out of reach.
-        return draw(list(self._about(chosen).lines(chosen)), kind, table)
+        require_choice(
+            "kind", kind := kind or kind_of(self._lookup), [k for k in KINDS if fitting[k]]
+        )
+        self._lookup.cases(self.nun_rows[:1])  # Raises if the cases are out of reach.
+        return draw(list(self._results.about(chosen).lines()), kind, table)
 
     def save_report(self, out: Location) -> None:
-        """Write one self-contained HTML page."""
+        """Write one self-contained HTML page, whole or not at all.
+
+        Raises:
+            InvalidInput: The page would have over 50,000 cases.
+            SourceChanged: It needs a case that the source no longer holds.
+
+        Example:
+            >>> index.explain({"income": 22, "decision": "declined"}).save_report("report.html")
+        """
+        from kleor_dist.report.pages import write_report
+
         require_report_length(len(self), self.rows.shape[1])
-        write_report(out, self._book, self.method, self.lines())
-
-    def lines(self, numbers: npt.ArrayLike | None = None) -> Iterator[Line]:
-        """Each query with its cases, for a figure or page. `numbers` names the queries."""
-        k, columns, reasons = self.rows.shape[1], self._queries.columns, self.why_empty
-        names = columns.get("ids", np.arange(len(self)) if numbers is None else numbers)
-        labels = columns["labels"].tolist() if "labels" in columns else [None] * len(self)
-        queries = zip(np.ravel(names).tolist(), self.targets.tolist(), labels, strict=True)
-        if self._projected:
-            raise InvalidInput("Queries that were given as features cannot be shown or described.")
-        values = as_shown(self._catalog.contents, self._queries)
-        looked_up = self._book.look_up(np.column_stack([self.rows, self.nun_rows]))
-        for n, (query, (*cases, nun)) in enumerate(zip(queries, looked_up, strict=True)):
-            found = [
-                case._replace(
-                    heading=f"{self._heading} {rank + 1}" if k > 1 else self._heading,
-                    distance=_finite(self.distances[n, rank]),
-                    why_empty=reasons[n, rank],
-                )
-                for rank, case in enumerate(cases)
-            ]
-            reason = wording.NO_NUN if self.nun_rows[n] < 0 else ""
-            nun = nun._replace(
-                heading="NUN", distance=_finite(self.nun_distances[n]), why_empty=reason
-            )
-            shown = None if self.method in wording.HEADINGS else nun
-            yield Line(Case("query", *query, values=values[n]), found, shown)
-
-    def columns(self) -> dict[str, np.ndarray]:
-        """The result table's columns, each (n, k) or (n, 1), and masked where a slot is empty."""
-
-        def slots(values: np.ndarray) -> np.ndarray:
-            return np.ma.MaskedArray(np.broadcast_to(values, self.rows.shape), ~self.found)
-
-        columns = {
-            "rank": slots(np.arange(1, self.rows.shape[1] + 1)),
-            "row": slots(self.rows),
-            "id": self.ids,
-            "distance": slots(self.distances),
-            "dist_to_nun": np.ma.masked_invalid(self.dist_to_nuns),
-            "nun_row": np.ma.masked_less(self.nun_rows, 0)[:, None],
-            "nun_id": self.nun_ids[:, None],
-            "nun_distance": np.ma.masked_invalid(self.nun_distances)[:, None],
-            "target": self.targets[:, None],
-            "nun_target": self.nun_classes[:, None],
-        }
-        if self.method in wording.HEADINGS:
-            columns["case_target"] = self.classes
-        if self._book.has_plain_labels:
-            columns |= {"label": self.labels, "nun_label": self.nun_labels[:, None]}
-        columns["version"] = np.full((len(self), 1), self.version)
-        columns["why_empty"] = np.ma.MaskedArray(self.why_empty[:, :1], self.found[:, :1])
-        if not (self._catalog.contents.projection or self._projected) and (
-            table := self._book.table
-        ):
-            ranks = range(self.rows.shape[1])
-            said = [
-                [wording.sentence(table, line, rank) for rank in ranks] for line in self.lines()
-            ]
-            columns["sentence"] = np.array(said, object).reshape(self.rows.shape)
-        return columns
-
-    def _table(self) -> Any:
-        from kleor_dist.report.tables import result_table
-
-        return result_table(self.columns(), np.arange(len(self)), self._queries.columns.get("ids"))
-
-    def _about(self, chosen: np.ndarray) -> "Explanation":
-        slots = self.rows, self.distances, self.dist_to_nuns, self.nun_rows, self.nun_distances
-        rows, distances, to_nuns, nun_rows, to_queries = (each[chosen] for each in slots)
-        answer = rows, distances, to_nuns, nun_rows, to_queries, self.work, self.targets[chosen]
-        queries = self._queries.about(chosen)
-        return Explanation(*answer, self.method, self._book, queries, self._projected)
-
-    @property
-    def _heading(self) -> str:
-        return wording.HEADINGS.get(self.method, "semi-factual")
-
-    @property
-    def _catalog(self) -> Catalog:
-        return self._book.catalog
+        write_report(out, self._lookup, self._results.method, self._results.lines())
 
     @cached_property
     def _all_ids(self) -> np.ma.MaskedArray:
         return self._catalog.ids(np.column_stack([self.nun_rows, self.rows]))
-
-
-def write_report(out: Location, book: CaseLookup, method: str, lines: Iterable[Line]) -> None:
-    from kleor_dist.report.pages import drawn, render, write_page
-
-    page = render(
-        "report",
-        facts=[method, *book.facts()],
-        semi_factuals=method not in wording.HEADINGS,
-        lines=(drawn(line, book.kind, book.table) for line in lines),
-    )
-    write_page(out, page)
-
-
-def _finite(distance: float) -> float | None:
-    return float(distance) if np.isfinite(distance) else None

@@ -1,80 +1,39 @@
 """The index that users hold."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
-from kleor_dist.audit import Audit, run_audit
-from kleor_dist.errors import InvalidInput
-from kleor_dist.execution.runners import Runner
+from kleor_dist.audit import Audit
 from kleor_dist.explanation import Explanation
-from kleor_dist.limits import MAX_K, require_choice, require_count
-from kleor_dist.models.base import Projector, unprojected
-from kleor_dist.models.stored import (
-    GivenProjection,
-    require_same_projection,
-    stored_projector,
-)
-from kleor_dist.query import projecting as checks
-from kleor_dist.query.fetching import feature_array, skipped_rows
-from kleor_dist.query.lookup import CaseLookup, scaling_of
-from kleor_dist.query.reading import read_queries, searchable
-from kleor_dist.query.rounds import METHODS, Answer, Queries
-from kleor_dist.query.scheduling import Searcher, SearchScope
-from kleor_dist.sources.base import Batch, Source
-from kleor_dist.sources.checks import Origin, as_array
+from kleor_dist.models.stored import require_same_projection
+from kleor_dist.options import checked, takes
+from kleor_dist.query.audit import audit_cases
+from kleor_dist.query.fetching import feature_array
+from kleor_dist.query.lookup import CaseLookup
+from kleor_dist.query.methods import METHODS
+from kleor_dist.query.options import ExplainOptions
+from kleor_dist.query.reading import QUERIES, read_queries
+from kleor_dist.query.run import OpenVersion, Runtime
+from kleor_dist.report.results import Results
+from kleor_dist.schema.batches import Batch
+from kleor_dist.schema.checks import Origin, as_array
+from kleor_dist.sources.base import Source
 from kleor_dist.store import versions
 from kleor_dist.store.catalog import Catalog
-from kleor_dist.store.manifest import BuildCounts
+from kleor_dist.store.manifest import BuildReport
 from kleor_dist.store.summary import summarise
 
-
-class Given(NamedTuple):
-    """What an index needs that no store holds."""
-
-    runner: Runner
-    projection: GivenProjection  # with the device
-    distance: Callable[..., Any] | None = None
-
-
-class Options(NamedTuple):
-    """The keywords of `Index.explain`."""
-
-    k: int = 1
-    method: str = "global-sim"
-    exclude: npt.ArrayLike | None = None
-    against: Any = None
-    projected: bool = False
-
-
-class _Version:
-    """All that depends on the version, so that `refresh` swaps it at once under other threads."""
-
-    def __init__(self, given: Given, catalog: Catalog) -> None:
-        self.given, self.catalog = given, catalog
-
-    @cached_property
-    def searcher(self) -> Searcher:
-        runner, projection, distance = self.given
-        return Searcher(runner, SearchScope.whole(self.catalog, projection.device, distance))
-
-    @cached_property
-    def classes(self) -> np.ndarray:
-        shards = self.catalog.contents.shards
-        each = [np.unique(self.catalog.read(shard.classes.keys)) for shard in shards]
-        return np.unique(np.concatenate(each))
-
-    @cached_property
-    def projector(self) -> Projector:
-        stored = self.catalog.contents.projection
-        return stored_projector(self.catalog.storage, stored, self.given.projection)
+if TYPE_CHECKING:
+    import dask.array
 
 
 class Index:
     """One version of a store. Get one from `build_index` or `open_index`; threads may share it.
+
+    In the examples here, `index` holds four cases: the incomes 20, 40, 50 and 90, with the ids a to
+    d, of which the first two were declined.
 
     Attributes:
         last_build: What the `build_index` call that returned this index did, or else the latest
@@ -83,12 +42,12 @@ class Index:
 
     def __init__(
         self,
-        given: Given,
+        runtime: Runtime,
         catalog: Catalog,
         source: Source | None = None,
-        last_build: BuildCounts | None = None,
+        last_build: BuildReport | None = None,
     ) -> None:
-        self._open = _Version(given, catalog)
+        self._open = OpenVersion(runtime, catalog)
         self._source = source
         self.last_build = last_build or catalog.last_build()
 
@@ -115,152 +74,205 @@ class Index:
     @property
     def columns(self) -> tuple[str, ...] | None:
         """The names of a table's features, in the order of `cases`."""
-        table = self._open.catalog.contents.table
-        return table.names if table else None
+        return self._open.catalog.contents.schema.names or None
 
     @property
-    def features(self) -> Any:
-        """The features that are searched, as a Dask array with a chunk for each shard."""
+    def features(self) -> "dask.array.Array":
+        """The features, with a chunk for each shard.
+
+        Of a table: its numbers, scaled and weighted, and then a code for each category; with NaN
+        where a value is missing.
+        """
         return feature_array(self._open.catalog)
 
     @property
     def skipped(self) -> dict[int, str]:
         """The rows that `on_error="skip"` made ineligible, and why."""
-        return skipped_rows(self._open.catalog)
-
-    @property
-    def casebook(self) -> CaseLookup:
-        """This version's cases, which a result can still look up after `refresh`."""
-        return CaseLookup(self._open.catalog, self._source)
+        return dict(self._open.catalog.skipped)
 
     def info(self) -> dict[str, Any]:
-        """What `kleor info --json` prints."""
-        catalog, skipped = self._open.catalog, self.skipped
-        contents = catalog.contents
-        facts = summarise(catalog.storage, catalog.manifest, self.last_build)
-        facts["scaling"] = scaling_of(catalog)
-        if contents.table:
-            facts |= {"columns": self.columns, "categorical": contents.table.categorical}
-        if contents.reading.image_shape:
-            facts["image_shape"] = contents.reading.image_shape
-        if contents.projection and contents.projection.preprocess:
-            facts["preprocess"] = contents.projection.preprocess
-        if skipped:
-            named = zip(catalog.ids(list(skipped)).tolist(), skipped.items(), strict=True)
-            facts["skipped"] = [f"{key} (row {row}): {why}" for key, (row, why) in named]
-        return facts
+        """Describe this version, and what its data was taken to mean.
+
+        Returns:
+            What `kleor info --json` prints.
+
+        Example:
+            >>> index.info()["classes"]
+            {'approved': 2, 'declined': 2}
+        """
+        return summarise(self._open.catalog, self.last_build)
 
     def refresh(self) -> "Index":
-        """Move to the store's current version. Earlier results keep their own."""
-        given, storage = self._open.given, self._open.catalog.storage
+        """Move to the store's current version. Earlier results keep their own.
+
+        Returns:
+            This index.
+
+        Raises:
+            InvalidInput: That version was built with another callable than this index was given.
+
+        Example:
+            >>> _ = kd.build_index(loans[:3], "loans.zarr")
+            >>> len(index), len(index.refresh())
+            (4, 3)
+        """
+        runtime, storage = self._open.runtime, self._open.catalog.storage
         manifest = versions.open_manifest(storage)
         if manifest.version != self.version:
             stored = manifest.contents.projection
-            if given.projection.unstorable and stored and not stored.model:
-                require_same_projection(storage, stored, given.projection)
-            self._open = _Version(given, Catalog(storage, manifest))
+            if runtime.projection.unstorable and stored and not stored.model:
+                require_same_projection(storage, stored, runtime.projection)
+            self._open = OpenVersion(runtime, Catalog(storage, manifest))
             self.last_build = self._open.catalog.last_build()
         return self
 
+    @takes(ExplainOptions)
     def explain(
-        self,
-        inputs: Any,
-        targets: Any = None,
-        *,
-        k: int = 1,
-        method: str = "global-sim",
-        exclude: npt.ArrayLike | None = None,
-        against: Any = None,
-        projected: bool = False,
+        self, inputs: Any, targets: Any = None, **options: Unpack[ExplainOptions]
     ) -> Explanation:
         """Find each query's nearest unlike neighbour (NUN), and k semi-factuals near it.
 
         Args:
-            inputs: Queries: an array shaped like the cases, a data frame, or paths.
+            inputs: Queries: an array shaped like the cases, a data frame, a dict or a list of
+                dicts, paths, or `Files`.
             targets: Their class ids, class names, one-hot rows or scores, or a column's name. By
                 default their own column of targets, or else the predictions of the index's model.
-            k: Cases for each query.
-            method: `"sim-miss"` takes the cases of the query's class that are nearest the NUN;
-                `"global-sim"`, only those nearer the query than the NUN is; `"attr-sim"`, first
-                those that are nearer in the most features. `"counterfactual"` and `"similar"`
-                take the cases nearest the query, of other classes and of any.
-            exclude: One row for each query to leave out, or -1.
-            against: The class to take the NUN from: one for all queries, or one for each.
-            projected: The inputs are features already.
+            {options}
+
+        Returns:
+            The cases that were found. A slot with none is empty, and `why_empty` says why.
+
+        Raises:
+            InvalidInput: A query or an option cannot be used, or no case is of another class.
+            VersionCollected: `gc` has freed this version; call `refresh`.
+            DamagedStore: A file that the answer rests on fails its checksum.
+
+        Example:
+            >>> result = index.explain({"income": 22, "decision": "declined"}, k=2)
+            >>> result.ids.tolist(), result.nun_ids.tolist()
+            ([['b', 'a']], ['c'])
         """
-        options = Options(k, method, exclude, against, projected)
-        if projected:
-            queries = Batch(0, as_array(inputs, "The queries"), {})
+        settled: ExplainOptions = checked(ExplainOptions, options)
+        if settled["projected"]:
+            queries = Batch(Origin(QUERIES), as_array(inputs, QUERIES))
         else:
             column, targets = (targets, None) if isinstance(targets, str) else (None, targets)
-            queries = read_queries(self._open.catalog.contents, inputs, column)
-        return self.explain_from(Origin("The queries"), queries, targets, options)
+            queries = read_queries(self._open.catalog, inputs, column)
+        return Explanation(self.answer(queries, targets, settled))
 
-    def explain_from(
-        self, origin: Origin, batch: Batch, targets: Any, options: Options
-    ) -> Explanation:
-        """As `explain`, with errors that name the file that the queries came from."""
-        k, method, exclude, against, projected = options
-        require_count("k", k, MAX_K)
-        require_choice("method", method, METHODS)
-        if against is not None and method == "similar":
-            raise InvalidInput('"similar" takes any class; use "counterfactual" with against.')
-        runner, catalog = (version := self._open).given.runner, version.catalog
-        like, book = catalog.first_shard, CaseLookup(catalog, self._source)
-        batch, queries = searchable(catalog, batch, projected=projected)
-        count = len(queries)
-        excluded = np.full(count, -1) if exclude is None else catalog.as_rows(exclude, "exclude")
-        if excluded.shape != (count,):
-            raise InvalidInput(
-                f"exclude has shape {excluded.shape}; give one row for each of {count} queries."
-            )
-        if count == 0:
-            return Explanation(*Answer.empty(0, k), np.empty(0, np.int64), method, book, batch)
-        reader = checks.QueryClasses(like, lambda: version.classes)
-        against = None if against is None else reader.against(against, count)
-        targets = batch.columns.get("targets") if targets is None else targets
-        if targets is None and not like.projected.predictions:
-            targets = batch.columns.get("labels")  # Of images, as for the cases.
-        given = None if targets is None else reader.targets(targets, count, origin)
+    def answer(self, queries: Batch, targets: Any, options: ExplainOptions) -> Results:
+        """For this package's own use: `explain`, of queries that have been read."""
+        version = self._open
+        answered = version.explain(queries, targets, options)
+        return Results(
+            answered=answered,
+            method=METHODS[options["method"]],
+            lookup=CaseLookup(version.catalog, self._source),
+            queries=queries,
+            numbers=np.arange(len(answered.classes)),
+            projected=options["projected"],
+        )
 
-        with catalog.reading():
-            runner.check(catalog.storage)
-            projector = unprojected if projected else version.projector
-            features, predicted = checks.project_queries(
-                runner, projector, queries, given, like, origin
-            )
-            needed = method != "similar" and (method != "counterfactual" or against is None)
-            classes = reader.settle(given, predicted, count, needed=needed)
-            if against is not None:
-                own = np.ma.filled(classes.astype(str) == against.astype(str), False)
-                origin.refuse(own, "against is the query's own class; choose another")
-            request = Queries(features, np.ma.getdata(classes), excluded, int(k), against)
-            blocks = version.searcher.run(METHODS[method], request)
-        answer = Answer.join(blocks)
-        if needed and classes.dtype.kind == "U":
-            reader.warn_of_unknown(classes[answer.rows[:, 0] < 0])
-        return Explanation(*answer, classes, method, book, batch, projected)
+    @property
+    def lookup(self) -> CaseLookup:
+        """For this package's own use: the cases of the version that is open now."""
+        return CaseLookup(self._open.catalog, self._source)
 
     def audit(self, by: str = "prediction") -> Audit:
         """Find each case's nearest other case of another class, and of its own.
 
         Args:
             by: `"prediction"`, or `"label"`, which finds mislabelled cases.
+
+        Returns:
+            Those neighbours, and what they say of the cases.
+
+        Raises:
+            InvalidInput: The cases have no such classes, or only one.
+
+        Example:
+            >>> index.audit().suspects.tolist()
+            [2, 1]
         """
-        runner, projection, distance = self._open.given
-        share = partial(SearchScope.whole, device=projection.device, distance=distance)
-        return run_audit(runner, self.casebook, share, by)
+        version = self._open
+        audited = audit_cases(version.runtime.runner, version.catalog, version.scope_of, by)
+        return Audit(audited, by, CaseLookup(version.catalog, self._source))
 
     def cases(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
-        """The cases at these rows, as given; masked where a row is -1 or was skipped."""
-        return self.casebook.cases(rows)
+        """Look cases up by row.
+
+        Returns:
+            The cases as they were given; masked where a row is -1 or was skipped. In a table, a
+            missing number is NaN, and a missing category or date is None.
+
+        Raises:
+            InvalidInput: A row is not in this version.
+            NotFound: The cases were projected from memory, and `open_index` was not given them.
+            SourceChanged: The source no longer holds a case as it was indexed.
+
+        Example:
+            >>> index.cases([3, -1]).tolist()
+            [[90.0], [None]]
+        """
+        return self.lookup.cases(rows)
 
     def targets(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
+        """Look classes up by row.
+
+        Returns:
+            The classes; masked where a row is -1, or the cases have none.
+
+        Raises:
+            InvalidInput: A row is not in this version.
+
+        Example:
+            >>> index.targets([0, 3]).tolist()
+            ['declined', 'approved']
+        """
         return self._open.catalog.targets(rows)
 
     def labels(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
+        """Look ground truth up by row.
+
+        Returns:
+            The labels; masked where a row is -1 or unlabelled.
+
+        Raises:
+            InvalidInput: A row is not in this version, or the index has no labels.
+
+        Example:
+            >>> index.labels([0, 1]).tolist()
+            ['defaulted', None]
+        """
         return self._open.catalog.labels(rows)
 
     def ids(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
-        """The ids given at the build; by default `file:offset`, or the row for an array."""
+        """Look ids up by row.
+
+        Returns:
+            The ids given at the build; by default `file:offset`, or the row for an array or frame.
+
+        Raises:
+            InvalidInput: A row is not in this version.
+
+        Example:
+            >>> index.ids([0, 3]).tolist()
+            ['a', 'd']
+        """
         return self._open.catalog.ids(rows)
+
+    def metadata(self, rows: npt.ArrayLike) -> dict[str, np.ma.MaskedArray]:
+        """Look metadata up by row.
+
+        Returns:
+            The values of each column that was named in `metadata`; masked where a row is -1 or
+            has none.
+
+        Raises:
+            InvalidInput: A row is not in this version.
+
+        Example:
+            >>> index.metadata([0, 3])["region"].tolist()
+            ['north', 'south']
+        """
+        return self._open.catalog.metadata(rows)

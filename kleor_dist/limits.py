@@ -1,4 +1,4 @@
-"""Stated limits. The proofs in docs/exactness.md rest on the first three."""
+"""Stated limits. The proofs in docs/exactness.md rest on the first four."""
 
 from collections.abc import Collection
 from numbers import Integral
@@ -8,6 +8,7 @@ from kleor_dist.errors import InvalidInput
 MAX_WIDTH = 2**20
 MAX_MAGNITUDE = 1e150
 MIN_MAGNITUDE = 1e-150
+MAX_WEIGHT = 1e9  # and its inverse is the least, but for 0
 MAX_K = 100_000
 MAX_CATEGORIES = 100_000  # in one column
 MAX_IMAGE_PIXELS = 150_000_000  # in a file, before it is resized

@@ -18,22 +18,44 @@ def left_to_right_sum(terms):
     return np.cumsum(terms, axis=-1)[..., -1]
 
 
-def gaps(cases, point, categories=0):
-    """The last `categories` features only match or differ."""
-    numeric = np.arange(len(point)) < len(point) - categories
-    return np.where(numeric, np.abs(cases - point), cases != point)
+class Table(NamedTuple):
+    """Of each column. A table's features are its raw values, with NaN for a missing one."""
+
+    lows: np.ndarray
+    ranges: np.ndarray  # infinite for a constant column
+    weights: np.ndarray
+    is_category: np.ndarray
+
+    def scaled(self, rows):
+        return np.where(self.is_category, rows, (rows - self.lows) / self.ranges * self.weights)
+
+    def axes(self, rows):
+        """For cosine: each column's number, and then whether it is missing."""
+        missing = np.isnan(rows)
+        pairs = np.stack([np.where(missing, 0, self.scaled(rows)), missing * self.weights], axis=-1)
+        return pairs.reshape(*rows.shape[:-1], -1)
 
 
-def measure(cases, point, distance, categories=0):
+def gaps(cases, point, table=None):
+    if table is None:
+        return np.abs(cases - point)
+    apart = np.where(table.is_category, cases != point, np.abs(cases - point) / table.ranges)
+    either, both = np.isnan(cases) | np.isnan(point), np.isnan(cases) & np.isnan(point)
+    return np.where(either, ~both, apart) * table.weights
+
+
+def measure(cases, point, distance, table=None):
     if callable(distance):
+        cases, point = (cases, point) if table is None else map(table.scaled, (cases, point))
         return distance(point[None], cases)
     if distance == "cosine":
+        cases, point = (cases, point) if table is None else map(table.axes, (cases, point))
         lengths = np.sqrt(left_to_right_sum(cases**2))
         length = np.sqrt(left_to_right_sum(point**2))
         with np.errstate(invalid="ignore"):
             halves = left_to_right_sum((cases / lengths[:, None] - point / length) ** 2) / 2
         return np.where((lengths == 0) | (length == 0), 1.0, halves)
-    apart = gaps(cases, point, categories)
+    apart = gaps(cases, point, table)
     if distance == "euclidean":
         return np.sqrt(left_to_right_sum(apart**2))
     if distance == "manhattan":
@@ -69,7 +91,7 @@ def brute_force(
     distance="euclidean",
     exclude=None,
     against=None,
-    categories=0,
+    table=None,
 ):
     cases = np.asarray(cases, np.float64).reshape(len(cases), -1)
     queries = np.asarray(queries, np.float64).reshape(len(queries), -1)
@@ -85,18 +107,18 @@ def brute_force(
         allowed = np.arange(len(cases)) != (-1 if exclude is None else exclude[i])
         like = allowed & (classes == targets[i])
         unlike = ~like if against is None else classes == np.broadcast_to(against, count)[i]
-        to_query = measure(cases, query, distance, categories)
+        to_query = measure(cases, query, distance, table)
         rows = ranked(to_query, allowed if method == "similar" else allowed & unlike)[:k]
         if method != "similar" and len(rows):
             out.nun_rows[i], out.nun_distances[i] = rows[0], to_query[rows[0]]
         if method not in ("similar", "counterfactual") and len(rows):
             nun = cases[rows[0]]
-            to_nun = measure(cases, nun, distance, categories)
+            to_nun = measure(cases, nun, distance, table)
             if method == "global-sim":
                 like &= to_query < to_query[rows[0]]
             rows = ranked(to_nun, like)
             if method == "attr-sim":
-                nearer = gaps(cases[rows], query, categories) < gaps(nun, query, categories)
+                nearer = gaps(cases[rows], query, table) < gaps(nun, query, table)
                 counts = nearer.sum(axis=1)
                 rows = rows[ranked(-counts, counts >= 1)]
             rows = rows[:k]

@@ -1,5 +1,7 @@
 """The README's examples run as written, and the pages' links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import runpy
 import shlex
@@ -11,6 +13,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+
+import kleor_dist as kd
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -69,6 +73,36 @@ def test_the_example_for_xpliques_users():
     out = runpy.run_path("example.py", given)["out"]
     nun_rows = digits["latent_last_conv__global_sim__euclidean__nun_rows"]
     assert np.array_equal(out["nuns"], digits["cases"][nun_rows])
+
+
+def public_functions():
+    for name in kd.__all__:
+        if inspect.isfunction(value := getattr(kd, name)) or value is kd.Files:
+            yield value
+    for holder in (kd.Index, kd.Explanation, kd.Audit, kd.Projection, kd.KLEORGlobalSim):
+        for name, function in inspect.getmembers(holder, inspect.isfunction):
+            if not (name.startswith("_") or "this package's own use" in (function.__doc__ or "")):
+                yield function
+
+
+@pytest.mark.parametrize("function", list(public_functions()), ids=lambda each: each.__qualname__)
+def test_the_example_in_a_docstring(function):
+    loans = pd.DataFrame(
+        {
+            "id": ["a", "b", "c", "d"],
+            "income": [20, 40, 50, 90],
+            "region": ["north", "north", "east", "south"],
+            "decision": ["declined", "declined", "approved", "approved"],
+            "label": ["defaulted", None, "repaid", "repaid"],
+        }
+    )
+    index = kd.build_index(loans, "loans.zarr", targets="decision", metadata=["region"])
+    names = {"kd": kd, "pd": pd, "Path": Path, "loans": loans, "index": index}
+    test = doctest.DocTestParser().get_doctest(function.__doc__, names, function.__name__, None, 0)
+    outcome = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(test)
+    assert outcome.attempted > outcome.failed == 0
+    if inspect.isfunction(function) and inspect.signature(function).return_annotation is not None:
+        assert "Returns:" in function.__doc__
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

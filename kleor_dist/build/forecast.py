@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kleor_dist.arrays import float_type
+from kleor_dist.build.ingest import Ingest, run_on_parts
 from kleor_dist.build.pack import PARTITION_BYTES, repacked
-from kleor_dist.build.plan import Plan, run_on_parts
-from kleor_dist.build.request import Recipe
+from kleor_dist.build.plan import Plan
+from kleor_dist.build.request import BuildRequest
 from kleor_dist.errors import StorageError
 from kleor_dist.execution.runners import Runner
 from kleor_dist.sources.base import Extent
@@ -38,10 +39,10 @@ class Forecast(NamedTuple):
     files_needed: int
 
 
-def require_room(runner: Runner, storage: Storage, recipe: Recipe, plan: Plan) -> None:
+def require_room(runner: Runner, storage: Storage, request: BuildRequest, plan: Plan) -> None:
     free_bytes, free_files = storage.free_bytes(), storage.free_files()
     for read in (False, True):  # Reading the source is worth it only if the worst case fails.
-        needs = forecast(runner, storage, recipe, plan, read=read)
+        needs = forecast(runner, storage, request, plan, read=read)
         if needs.bytes_needed <= free_bytes and needs.files_needed <= free_files:
             return
     needed, free, unit = (
@@ -56,14 +57,14 @@ def require_room(runner: Runner, storage: Storage, recipe: Recipe, plan: Plan) -
 
 
 def forecast(
-    runner: Runner, storage: Storage, recipe: Recipe, plan: Plan, *, read: bool
+    runner: Runner, storage: Storage, request: BuildRequest, plan: Plan, *, read: bool
 ) -> Forecast:
     """With `read`, changed files are hashed to see which shards are new; without, all count."""
     extents = [part.extent for part in plan.parts]
     counts = [(extent.shard_count, extent.rows) for extent in extents]
-    if read and any(path.startswith(RECEIPTS) for path in plan.listing):
-        survey = recipe.tasks(storage).unprojected_rows
-        found = run_on_parts(runner, survey, plan.parts, "Comparing")
+    if read and any(path.startswith(RECEIPTS) for path in plan.store.listing):
+        compare = Ingest.of(request, storage, plan.schema, plan.source.reading).unprojected_rows
+        found = run_on_parts(runner, compare, plan.parts, "Comparing")
         counts = [(len(rows), sum(rows)) for rows in found]
     work = [(extent, rows) for extent, (_, rows) in zip(extents, counts, strict=True) if rows]
     files = dict.fromkeys(extent.file for extent, _ in work)
@@ -74,17 +75,17 @@ def forecast(
     inodes = shards * _FILES_PER_SHARD + math.ceil(size / PARTITION_BYTES) * _FILES_PER_PARTITION
     size += sum(rows * (_row_bytes(plan, e) + _COLUMN_BYTES_PER_ROW) for e, rows in work)
     if size:
-        inodes += _FILES_PER_VERSION if plan.base else _FILES_OF_A_NEW_STORE
+        inodes += _FILES_PER_VERSION if plan.store.base else _FILES_OF_A_NEW_STORE
         size += inodes * _BLOCK_BYTES + all_shards * _MANIFEST_BYTES_PER_SHARD
-    if plan.probe:
-        size += len(recipe.projection.archive or b"")
+    if plan.sample:
+        size += len(request.projection.archive or b"")
     rows = sum(rows for _, rows in work)
     return Forecast(tuple(files), shards, rows, all_shards - shards, size, inodes)
 
 
 def _partition_bytes(runner: Runner, plan: Plan, reread: set[str]) -> int:
     """Files that are read again and need no projecting are taken to have kept their classes."""
-    old: tuple[Shard, ...] = plan.base.contents.shards if plan.base and not plan.probe else ()
+    old: tuple[Shard, ...] = base.shards if (base := plan.store.base) and not plan.sample else ()
     staying = [*plan.unchanged, *(shard for shard in old if shard.file in reread)]
     known = {shard.file for shard in staying}
     extents = (part.extent for part in plan.parts if part.extent.file not in known)

@@ -1,37 +1,33 @@
 """The tasks that read a part of the source, and turn it into stored shards."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
+from kleor_dist.build.request import BuildRequest
 from kleor_dist.errors import InvalidInput
-from kleor_dist.models.base import Projector
-from kleor_dist.models.stored import PROBE_ROWS, Probe, project
-from kleor_dist.sources.base import Batch, Extent, Part
-from kleor_dist.sources.checks import (
-    NOT_FINITE,
-    ClassKeys,
-    Origin,
-    as_classes,
-    as_column,
-    as_ids,
-    not_finite,
-    with_stand_ins,
-)
-from kleor_dist.store.features import measured
+from kleor_dist.execution.runners import Result, Runner, run_all
+from kleor_dist.models.base import Projector, unprojected
+from kleor_dist.models.stored import SAMPLE_ROWS, Features, Sample, project
+from kleor_dist.schema.batches import Batch, ClassKeys
+from kleor_dist.schema.checks import NOT_FINITE, not_finite, with_stand_ins
+from kleor_dist.schema.encoding import encode
+from kleor_dist.schema.keys import classes_of_labels
+from kleor_dist.schema.ranges import measured
+from kleor_dist.schema.reading import Reading
+from kleor_dist.schema.records import Schema
+from kleor_dist.sources.base import Extent, Part, narrowed
+from kleor_dist.sources.memory import is_lazy
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Classes, Projected, Shard, StoredArray
-from kleor_dist.store.receipts import NO_PROJECTION, redeem, shard_receipt, write_receipt
+from kleor_dist.store.receipts import redeem, shard_receipt, write_receipt
 from kleor_dist.store.zarr_arrays import write_array
-
-NO_TARGETS = (
-    "{} has no targets. Give each case's predicted class as `targets` (on the command line, "
-    "--target), or a classifier to predict them."
-)
 
 
 class Ingested(NamedTuple):
@@ -40,154 +36,180 @@ class Ingested(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TargetedPart:
-    """A part, with the targets that were given apart from the source."""
-
+class PlannedPart:
     part: Part
-    targets: Any
+    targets: ClassKeys | None  # given apart from the source, if the projection takes them
+    earlier: tuple[Shard, ...]  # what the last build made of these rows, if the file is the same
 
     @property
     def extent(self) -> Extent:
         return self.part.extent
 
-    @property
-    def inputs(self) -> Any:
-        return getattr(self.part, "inputs", None)
 
-    def read(self) -> Iterator[Batch]:
-        for batch in self.part.read():
-            start = batch.offset - self.extent.start
-            targets = self.targets.about(slice(start, start + len(batch.inputs)))
-            yield batch._replace(columns=batch.columns | {"targets": targets})
+def run_on_parts(
+    runner: Runner,
+    task: Callable[[PlannedPart], Result],
+    parts: Sequence[PlannedPart],
+    description: str,
+) -> list[Result]:
+    if parts and is_lazy(getattr(parts[0].part, "inputs", None)):
+        from dask.delayed import delayed
+
+        return runner.compute(
+            [delayed(task, name=None, pure=False, traverse=False)(part) for part in parts]
+        )
+    tasks = [partial(task, part) for part in parts]
+    return run_all(runner, tasks, description, "cases", [part.extent.rows for part in parts])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Ingest:
     """The tasks of one build."""
 
     storage: Storage
+    schema: Schema
+    reading: Reading
     projector: Projector
     projection_fingerprint: str
     uses_targets: bool
-    targets_given: bool
-    skip_errors: bool
 
-    def probe(self, part: Part) -> Probe:
-        batch, rows = next(self._read(part)), slice(PROBE_ROWS)
-        inputs, targets = batch.inputs[rows].copy(), self._targets(part, batch)
-        targets = targets and targets.about(rows)
-        origin = Origin(name_of(part.extent.file))
-        features, predictions, _ = project(self.projector, inputs, targets, origin)
-        return Probe(inputs, targets, features, predictions is not None)
+    @classmethod
+    def of(
+        cls,
+        request: BuildRequest,
+        storage: Storage,
+        schema: Schema,
+        reading: Reading,
+        projector: Projector = unprojected,
+    ) -> "Ingest":
+        return cls(
+            storage=storage,
+            schema=schema,
+            reading=narrowed(reading, schema),
+            projector=projector,
+            projection_fingerprint=request.projection.fingerprint,
+            uses_targets=request.projection.uses_targets,
+        )
 
-    def unprojected_rows(self, part: Part) -> list[int]:
+    def sample(self, part: PlannedPart) -> Sample:
+        batch, rows = next(self._read(part)), slice(SAMPLE_ROWS)
+        inputs, targets = batch.inputs[rows].copy(), self._targets(batch)
+        targets = None if targets is None else targets[rows]
+        return Sample(
+            inputs, targets, project(self.projector, inputs, targets, batch.origin).features
+        )
+
+    def unprojected_rows(self, part: PlannedPart) -> list[int]:
         """The row counts of the shards that `ingest` would project. Writes nothing."""
         return [
-            len(batch.inputs)
+            len(batch)
             for batch in self._read(part)
-            if not redeem(self.storage, self._receipt(part, batch, digest(batch.inputs)), Projected)
+            if not self._finished(part, batch, digest(batch.inputs))
         ]
 
-    def ingest(self, part: Part) -> list[Ingested]:
+    def ingest(self, part: PlannedPart) -> list[Ingested]:
         return [self._ingest(part, batch) for batch in self._read(part)]
 
-    def _read(self, part: Part) -> Iterator[Batch]:
-        for batch in part.read():
-            text = [column.name for column in batch.table if column.categories is not None]
-            if text and self.projection_fingerprint != NO_PROJECTION:
-                raise InvalidInput(
-                    f"Column {text[0]!r} of {part.extent.file or 'the table'} holds categories, "
-                    "but a model takes numbers; name its inputs in features (--features)."
-                )
-            skipped = batch.skipped
-            if self.skip_errors:
+    def _read(self, part: PlannedPart) -> Iterator[Batch]:
+        for raw in part.part.read(self.reading):
+            batch = encode(raw, self.schema, self.reading)
+            skipped, targets = batch.skipped, batch.targets
+            if (
+                self.reading.skip_errors and not batch.columns
+            ):  # In a table, NaN is a missing value.
                 rows = np.flatnonzero(not_finite(batch.inputs)).tolist()
                 skipped = {**dict.fromkeys(rows, NOT_FINITE), **skipped}
-            yield batch._replace(inputs=with_stand_ins(batch.inputs, skipped), skipped=skipped)
+            if part.targets is not None:
+                start = raw.origin.offset - part.extent.start
+                targets = part.targets[start : start + raw.rows]
+            inputs = with_stand_ins(batch.inputs, skipped)
+            yield dataclasses.replace(batch, inputs=inputs, skipped=skipped, targets=targets)
 
-    def _ingest(self, part: Part, batch: Batch) -> Ingested:
-        extent, input_digest = part.extent, digest(batch.inputs)
-        receipt = self._receipt(part, batch, input_digest)
-        projected, device = redeem(self.storage, receipt, Projected), None
-        if not projected:
-            projected, device = self._project(part, batch)
-            write_receipt(self.storage, receipt, projected)
-        columns = batch.columns
-        if not (self.targets_given or projected.predictions or "targets" in columns):
-            if not batch.images:
-                raise InvalidInput(NO_TARGETS.format(extent.file or "The source"))
-            if "labels" not in columns:
-                raise InvalidInput(
-                    f"{extent.file} has no class. Put images in a sub-folder for each class and "
-                    "index the folder above, or give targets or a classifier."
-                )
-            columns = columns | {"targets": columns["labels"]}
-        shape, dtype = batch.inputs.shape[1:], batch.inputs.dtype.str
+    def _ingest(self, part: PlannedPart, batch: Batch) -> Ingested:
+        input_digest, device = digest(batch.inputs), None
+        if not (projected := self._finished(part, batch, input_digest)):
+            projected, device = self._project(batch)
+            write_receipt(self.storage, self._receipt(batch, input_digest), projected)
+        roles = batch.roles
+        if batch.images and not projected.predictions and self._labels_are_classes(batch):
+            roles["targets"] = self._label_classes(batch)
+        eligible = np.delete(batch.inputs, list(batch.skipped), 0) if batch.columns else None
         shard = Shard(
-            extent.file,
-            extent.fingerprint,
-            batch.offset,
-            shape,
-            dtype,
-            input_digest,
-            projected,
-            columns=batch.table and measured(batch.table, batch.inputs),
+            file=part.extent.file,
+            fingerprint=part.extent.fingerprint,
+            offset=batch.origin.offset,
+            input_shape=batch.inputs.shape[1:],
+            input_dtype=batch.inputs.dtype.str,
+            input_digest=input_digest,
+            projected=projected,
+            metadata=tuple(write_array(self.storage, "labels", v) for v in batch.metadata.values()),
+            columns=() if eligible is None else measured(batch.columns, eligible),
             skipped=tuple(sorted(batch.skipped.items())),
             images=self._write_image_keys(batch),
         )
-        origin = Origin(extent.file, batch.offset)
-        return Ingested(with_columns(self.storage, shard, columns, origin), device)
+        return Ingested(with_roles(self.storage, shard, roles), device)
+
+    def _labels_are_classes(self, batch: Batch) -> bool:
+        return batch.labels is not None and "targets" not in self.schema.roles
+
+    def _label_classes(self, batch: Batch) -> ClassKeys:
+        if (lacking := np.flatnonzero(np.ma.getmaskarray(batch.roles["labels"]))).size:
+            raise InvalidInput(
+                f"{batch.origin.name}, {batch.images[lacking[0]]} has none of the labels that "
+                "other images have; put each image in the sub-folder of its class."
+            )
+        return classes_of_labels(batch.roles["labels"], self.schema.roles["labels"], batch.origin)
 
     def _write_image_keys(self, batch: Batch) -> StoredArray | None:
-        if not batch.images or self.projection_fingerprint == NO_PROJECTION:
+        if not (batch.images and self.reading.for_model):
             return None  # The features are the images.
         pairs = zip(batch.inputs, batch.images, strict=True)
         keys = [f"{digest(pixels)} {name}" for pixels, name in pairs]
         return write_array(self.storage, "ids", np.array(keys))
 
-    def _project(self, part: Part, batch: Batch) -> tuple[Projected, str]:
-        origin = Origin(name_of(part.extent.file), batch.offset)
-        targets = self._targets(part, batch)
-        features, predictions, device = project(self.projector, batch.inputs, targets, origin)
-        classes = _write_classes(self.storage, predictions) if predictions else None
-        return Projected(write_array(self.storage, "features", features), classes), device
+    def _finished(self, part: PlannedPart, batch: Batch, input_digest: str) -> Projected | None:
+        receipt = redeem(self.storage, self._receipt(batch, input_digest), Projected)
+        same = (
+            s
+            for s in part.earlier
+            if (s.offset, s.input_digest) == (batch.origin.offset, input_digest)
+        )
+        return receipt or next((shard.projected for shard in same), None)
 
-    def _receipt(self, part: Part, batch: Batch, input_digest: str) -> str:
-        if targets := self._targets(part, batch):
-            input_digest = digest(input_digest, targets.as_given)
+    def _project(self, batch: Batch) -> tuple[Projected, str]:
+        if batch.columns and not self.reading.for_model:
+            found = Features(batch.inputs, None, "cpu")
+        else:
+            found = project(self.projector, batch.inputs, self._targets(batch), batch.origin)
+        classes = (
+            None if found.predictions is None else _write_classes(self.storage, found.predictions)
+        )
+        return Projected(
+            write_array(self.storage, "features", found.features), classes
+        ), found.device
+
+    def _receipt(self, batch: Batch, input_digest: str) -> str:
+        if (targets := self._targets(batch)) is not None:
+            input_digest = digest(input_digest, targets)
         return shard_receipt(self.projection_fingerprint, input_digest)
 
-    def _targets(self, part: Part, batch: Batch) -> ClassKeys | None:
+    def _targets(self, batch: Batch) -> np.ndarray | None:
         """Those on which the batch's features depend."""
-        values = batch.columns.get("targets")
-        if values is None or not self.uses_targets:
-            return None
-        return cast(
-            ClassKeys, read_column("targets", values, Origin(part.extent.file, batch.offset))
-        )
+        usable = self.uses_targets and batch.targets is not None
+        return batch.roles["targets"].for_projection if usable else None
 
 
-def name_of(file: str) -> str:
-    return file or "The cases"
-
-
-def read_column(role: str, values: Any, origin: Origin) -> ClassKeys | np.ndarray:
-    if isinstance(values, ClassKeys):
-        return values
-    origin = origin._replace(name=f"The {role}{f' of {origin.name}' if origin.name else ''}")
-    if role in ("targets", "against"):
-        return as_classes(values, origin)
-    return as_ids(values, origin) if role == "ids" else as_column(values, origin)
-
-
-def with_columns(storage: Storage, shard: Shard, columns: dict[str, Any], origin: Origin) -> Shard:
+def with_roles(storage: Storage, shard: Shard, roles: Mapping[str, Any]) -> Shard:
+    """Store these targets, labels or ids."""
     stored: dict[str, Any] = {}
-    for role, values in columns.items():
-        column = read_column(role, values, origin)
-        if isinstance(column, ClassKeys):
-            stored[role] = _write_classes(storage, column)
+    for role, values in roles.items():
+        if isinstance(values, ClassKeys):
+            stored[role] = _write_classes(storage, values)
         else:
-            stored[role] = write_array(storage, role, column)
+            stored[role] = write_array(storage, role, np.ma.getdata(values))
+    if "labels" in roles:
+        missing = np.ma.getmaskarray(roles["labels"])
+        stored["unlabelled"] = write_array(storage, "labels", missing) if missing.any() else None
     return replace(shard, **stored)
 
 

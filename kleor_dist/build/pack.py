@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from kleor_dist.execution import host
 from kleor_dist.execution.runners import Runner, Worker, run_all
 from kleor_dist.kernels.layout import lay_out
 from kleor_dist.kernels.metrics import Metric
-from kleor_dist.schema import TableSchema
-from kleor_dist.store.features import searched_features
+from kleor_dist.schema.records import Schema
+from kleor_dist.store.features import predicted_classes, search_metric, searched_features
 from kleor_dist.store.fs import Storage
-from kleor_dist.store.manifest import Shard, StoredPartition
+from kleor_dist.store.manifest import Contents, Shard, StoredPartition
 from kleor_dist.store.partitions import write_partition
 from kleor_dist.store.receipts import partition_receipt, redeem, write_receipt
-from kleor_dist.store.zarr_arrays import read_array
 
 PARTITION_BYTES = 512 * 2**20
 _MIN_ROW_BYTES = 256  # However narrow the features, laying out a row takes about this much.
@@ -26,16 +26,20 @@ _GROWTH = 4
 ClassReader = Callable[[Storage, Shard], np.ndarray]
 
 
-def predicted_classes(storage: Storage, shard: Shard) -> np.ndarray:
-    return read_array(storage, shard.classes.keys)
-
-
 @dataclass(frozen=True)
 class Packer:
     storage: Storage
     distance: str
-    table: TableSchema | None
-    classes_of: ClassReader = predicted_classes
+    metric: Metric
+    schema: Schema
+    classes_of: ClassReader
+
+    @classmethod
+    def of(
+        cls, storage: Storage, contents: Contents, classes_of: ClassReader = predicted_classes
+    ) -> "Packer":
+        schema = replace(contents.schema, classes=None)  # Every task carries it.
+        return cls(storage, contents.distance, search_metric(contents), schema, classes_of)
 
     def update(
         self, runner: Runner, shards: Sequence[Shard], existing: Iterable[StoredPartition]
@@ -69,13 +73,12 @@ class Packer:
         features = np.empty((sum(map(len, offsets.values())), shards[0].features.shape[1]), dtype)
         start, classes = 0, []
         for shard, eligible in zip(shards, offsets.values(), strict=True):
-            rows = searched_features(self.storage, shard, self.table)
+            rows = searched_features(self.storage, shard, self.schema)
             features[start : start + len(eligible)] = rows[eligible] if shard.skipped else rows
             classes.append(self.classes_of(self.storage, shard)[eligible])
             start += len(eligible)
-        metric = Metric.named(self.distance, len(self.table.categorical) if self.table else 0)
         with host.computing():
-            layout = lay_out(metric, features, np.concatenate(classes))
+            layout = lay_out(self.metric, features, np.concatenate(classes))
         return write_partition(self.storage, offsets, features, layout)
 
 

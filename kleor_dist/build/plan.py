@@ -1,214 +1,239 @@
 """Working out what a build has to do, without writing anything."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby
+from typing import Any, NamedTuple
 
-from kleor_dist.arrays import spans
-from kleor_dist.build.ingest import NO_TARGETS
-from kleor_dist.build.request import Recipe
-from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
-from kleor_dist.execution.runners import Result, Runner, run_all
-from kleor_dist.models.stored import Probe, require_same_projection
-from kleor_dist.schema import Reading
-from kleor_dist.sources import open_source
-from kleor_dist.sources.base import Part, ShardSize, Source
-from kleor_dist.sources.memory import ArraySource, is_lazy
+from kleor_dist.build.ingest import Ingest, PlannedPart, run_on_parts
+from kleor_dist.build.request import BuildRequest
+from kleor_dist.build.survey import list_source, settle_schema, survey_files
+from kleor_dist.errors import InvalidInput, SourceChanged
+from kleor_dist.execution.runners import Runner
+from kleor_dist.kernels.distance_names import CALLABLE
+from kleor_dist.models.stored import Sample, require_same_projection
+from kleor_dist.schema.encoding import encode_given
+from kleor_dist.schema.features import metric_of
+from kleor_dist.schema.given import given_batch
+from kleor_dist.schema.profiles import Profile
+from kleor_dist.schema.records import Schema
+from kleor_dist.sources.base import Part, ShardSize, Source, Survey
 from kleor_dist.store import versions
 from kleor_dist.store.damage import lost_files
 from kleor_dist.store.fs import FileInfo, Storage
-from kleor_dist.store.manifest import Manifest, Shard, StoredPartition, StoredProjection
+from kleor_dist.store.manifest import Contents, Manifest, Shard, StoredPartition, StoredProjection
 from kleor_dist.store.receipts import NO_PROJECTION
 from kleor_dist.store.reruns import last_run, with_fingerprints
 
-_FILES_PER_TASK, _LISTING_TASKS = 256, 16
+
+class StoreState(NamedTuple):
+    """The store as a build finds it."""
+
+    next_version: int
+    manifest: Manifest | None  # the current version, or the newest whose manifest is intact
+    listing: dict[str, FileInfo]
+    lost: set[str]  # missing or damaged: files of that version, and later manifests
+
+    @classmethod
+    def read(cls, storage: Storage) -> "StoreState":
+        versions.require_store_or_nothing(storage)
+        latest, base = versions.newest_intact(storage)
+        listing = storage.walk()
+        lost = lost_files(storage, base.contents.files, listing) if base else set()
+        lost.update(map(versions.manifest_path, range(base.version + 1 if base else 1, latest + 1)))
+        return cls(latest + 1, base, listing, lost)
+
+    @property
+    def base(self) -> Contents | None:
+        return self.manifest.contents if self.manifest else None
+
+    def has_whole(self, holder: Shard | StoredPartition | StoredProjection) -> bool:
+        return not (self.lost and any(file.path in self.lost for file in holder.files))
 
 
 @dataclass(frozen=True)
 class Plan:
+    store: StoreState
     source: Source
-    next_version: int
-    base: Manifest | None  # the current version, or the newest whose manifest is intact
-    listing: dict[str, FileInfo]  # of the store
-    lost: set[str]  # missing or damaged: files of the base, and later manifests
+    profiles: dict[str, Profile]  # by file
+    profile: Profile  # of them all
+    schema: Schema  # without ranges, categories and classes
+    given_roles: dict[str, Any]  # encoded
     unchanged: list[Shard]
     partitions: list[StoredPartition]  # those of the base that could be kept
-    parts: list[Part]  # to be read
-    shard_rows: int | None
+    parts: list[PlannedPart]  # to be read
     projection: StoredProjection | None  # the base's, if it still serves
-    probe: Probe | None  # of a projection that the store lacks
+    sample: Sample | None  # of a projection that the store lacks
     feature_bytes: int  # of one projected case; 0 without a projection
 
 
-def plan_build(runner: Runner, storage: Storage, recipe: Recipe) -> Plan:
-    # The store is read before the source, so that a commit never rests on an older listing.
-    versions.require_store_or_nothing(storage)
-    latest, base = versions.newest_intact(storage)
-    listing = storage.walk()
-    lost = lost_files(storage, base.contents.files, listing) if base else set()
-    lost.update(map(versions.manifest_path, range(base.version + 1 if base else 1, latest + 1)))
-    source = recipe.open_source(storage, base.contents if base else None)
-    fingerprints = _list_source(storage, source, base)
+def plan_build(runner: Runner, storage: Storage, request: BuildRequest, store: StoreState) -> Plan:
+    """`store` is read before the source, so that a commit never rests on an older listing."""
+    base = store.base
+    source = request.open_source(storage, base)
+    fingerprints = list_source(storage, source, base)
     if fingerprints and source.reading.image_shape:
-        recipe.require_usable_images(source.reading.image_shape)
+        request.require_usable_images(source.reading.image_shape)
 
-    comparable = base if base and base.contents.reading == source.reading else None
-    unchanged = _unchanged_shards(storage, comparable, recipe, fingerprints, lost)
-    done = {shard.file for shard in unchanged}
-    changed = {file: mark for file, mark in fingerprints.items() if file not in done}
-    shard_rows = recipe.shard_rows or (base.contents.shard_rows if base else None)
-    projection, probe = _usable_projection(storage, base, recipe, lost), None
-    if projection is None and recipe.projection.fingerprint != NO_PROJECTION:
-        probe = _probe(runner, storage, recipe, source, fingerprints)
-    feature_bytes = probe.features[0].nbytes if probe else projection.row_bytes if projection else 0
-    parts = _split(runner, source, ShardSize(shard_rows, feature_bytes), changed)
+    # Only the files that have changed are surveyed: the store has the others' profiles.
+    earlier = _shards_of_same_files(storage, store, source, fingerprints)
+    known = _known_profiles(base, earlier)
+    surveys = survey_files(runner, source, [file for file in fingerprints if file not in known])
+    profiles = {
+        file: known[file] if file in known else surveys[file].profile
+        for file in fingerprints
+        if file in known or surveys[file].rows
+    }
+    rows = sum(shard.rows for file in known for shard in earlier[file])
+    _require_most_rows(base, request, rows + sum(survey.rows for survey in surveys.values()))
+    schema, profile = settle_schema(request, profiles)
+    _require_usable_distance(request, schema)
+    given = encode_given(given_batch(request.given_roles if profiles else {}, "The cases"), schema)
 
-    rows = sum(shard.rows for shard in unchanged) + sum(part.extent.rows for part in parts)
-    _require_most_rows(base, recipe, rows)
-    if rows and not (
-        not isinstance(source, ArraySource)
-        or projection
-        or "targets" in recipe.given_columns
-        or (probe and probe.predicts)
-    ):
-        raise InvalidInput(NO_TARGETS.format("The array"))
-    _require_one_shape(unchanged, parts)
+    earlier = _with_usable_features(store, request, schema, earlier)
+    reusable = (
+        base
+        and base.shard_rows == request.options["shard_rows"]
+        and schema.encodes_like(base.schema)
+    )
+    unchanged = {file: earlier[file] for file in known if reusable and file in earlier}
+    surveys |= survey_files(runner, source, [file for file in known if file not in unchanged])
+    splitter = _Splitter(source, fingerprints, schema, request, given)
+
+    projection, sample = _usable_projection(storage, store, request), None
+    if projection is None and request.projection.projects and profiles:
+        first = next(iter(profiles))
+        survey = surveys.get(first) or survey_files(runner, source, [first])[first]
+        ingest = Ingest.of(request, storage, schema, source.reading, request.projection.projector())
+        parts = splitter.split(ShardSize(), {first: survey}, {})[:1]
+        (sample,) = run_on_parts(runner, ingest.sample, parts, "Trying the projection")
+    feature_bytes = (
+        sample.features[0].nbytes if sample else projection.row_bytes if projection else 0
+    )
+    size = ShardSize(request.options["shard_rows"], feature_bytes)
+    parts = splitter.split(size, {f: surveys[f] for f in profiles if f not in unchanged}, earlier)
+    shards = [shard for each in unchanged.values() for shard in each]
+    _require_one_shape(shards, parts)
     return Plan(
+        store=store,
         source=source,
-        next_version=latest + 1,
-        base=base,
-        listing=listing,
-        lost=lost,
-        unchanged=unchanged,
-        partitions=_usable_partitions(base, recipe, lost),
-        parts=recipe.with_targets(parts),
-        shard_rows=shard_rows,
+        profiles=profiles,
+        profile=profile,
+        schema=schema,
+        given_roles=given,
+        unchanged=shards,
+        partitions=_usable_partitions(store, request),
+        parts=parts,
         projection=projection,
-        probe=probe,
+        sample=sample,
         feature_bytes=feature_bytes,
     )
 
 
-def run_on_parts(
-    runner: Runner, task: Callable[[Part], Result], parts: Sequence[Part], description: str
-) -> list[Result]:
-    if parts and is_lazy(getattr(parts[0], "inputs", None)):
-        from dask.delayed import delayed
+@dataclass(frozen=True)
+class _Splitter:
+    source: Source
+    fingerprints: dict[str, str]
+    schema: Schema
+    request: BuildRequest
+    given_roles: dict[str, Any]
 
-        return runner.compute(
-            [delayed(task, name=None, pure=False, traverse=False)(part) for part in parts]
-        )
-    tasks = [partial(task, part) for part in parts]
-    return run_all(runner, tasks, description, "cases", [part.extent.rows for part in parts])
-
-
-def _list_source(storage: Storage, source: Source, base: Manifest | None) -> dict[str, str]:
-    try:
-        return source.list()
-    except NotFound:
-        # The places that were indexed have been emptied. Any other is more likely mistyped.
-        indexed = base and source.locations == base.contents.source
-        if indexed and not any(_has_files(storage, place) for place in source.locations):
-            return {}
-        raise
-
-
-def _has_files(storage: Storage, location: str) -> bool:
-    try:
-        return bool(open_source(location, Reading(), storage.url).list())
-    except NotFound:
-        return False
+    def split(
+        self, size: ShardSize, surveys: Mapping[str, Survey], earlier: Mapping[str, list[Shard]]
+    ) -> list[PlannedPart]:
+        """If the projection needs the given targets, all files are read, so rows count from 0."""
+        planned, row = [], 0
+        for file, survey in surveys.items():
+            shaped = survey.shaped_by(self.schema)
+            for part in self.source.split(size, file, self.fingerprints[file], shaped):
+                rows, row = slice(row, row + part.extent.rows), row + part.extent.rows
+                targets = (
+                    self.given_roles["targets"][rows]
+                    if self.request.projects_given_targets
+                    else None
+                )
+                planned.append(PlannedPart(part, targets, _within(part, earlier.get(file, ()))))
+        return planned
 
 
-def _require_most_rows(base: Manifest | None, recipe: Recipe, rows: int) -> None:
-    if base and rows < base.contents.rows / 2 and not recipe.allow_shrink:
-        raise SourceChanged(
-            f"The source has shrunk from {base.contents.rows:,} cases to {rows:,}. If that is "
-            "meant, and not a dead mount, pass allow_shrink=True (--allow-shrink)."
-        )
-    if rows or not base:
-        recipe.require_rows(rows)
+def _within(part: Part, shards: Sequence[Shard]) -> tuple[Shard, ...]:
+    return tuple(shard for shard in shards if part.extent.start <= shard.offset < part.extent.stop)
 
 
-def _unchanged_shards(
-    storage: Storage,
-    base: Manifest | None,
-    recipe: Recipe,
-    fingerprints: dict[str, str],
-    lost: set[str],
-) -> list[Shard]:
-    if base is None or recipe.projects_given_targets:
+def _shards_of_same_files(
+    storage: Storage, store: StoreState, source: Source, fingerprints: Mapping[str, str]
+) -> dict[str, list[Shard]]:
+    """Of the base's files that have not changed, and are read as they were."""
+    if store.manifest is None or store.manifest.contents.reading != source.reading:
+        return {}
+    touched = last_run(storage, store.manifest).fingerprints
+    shards = with_fingerprints(store.manifest.contents, touched).shards
+    files = {file: list(group) for file, group in groupby(shards, key=lambda shard: shard.file)}
+    return {
+        file: own
+        for file, own in files.items()
+        if own[0].fingerprint and own[0].fingerprint == fingerprints.get(file)
+    }
+
+
+def _known_profiles(base: Contents | None, files: Mapping[str, list[Shard]]) -> dict[str, Profile]:
+    profiles = base.profiles if base else {}
+    return {file: profiles[own[0].profile] for file, own in files.items() if own[0].profile}
+
+
+def _with_usable_features(
+    store: StoreState, request: BuildRequest, schema: Schema, files: dict[str, list[Shard]]
+) -> dict[str, list[Shard]]:
+    stored = store.base.projection if store.base else None
+    same = (stored.fingerprint if stored else NO_PROJECTION) == request.projection.fingerprint
+    cut_anew = store.base is not None and store.base.schema.thresholds != schema.thresholds
+    if not same or request.projects_given_targets or (request.projection.uses_targets and cut_anew):
+        return {}
+    return {file: own for file, own in files.items() if all(map(store.has_whole, own))}
+
+
+def _usable_partitions(store: StoreState, request: BuildRequest) -> list[StoredPartition]:
+    if store.base is None or store.base.distance != request.distance:
         return []
-    contents = with_fingerprints(base.contents, last_run(storage, base).fingerprints)
-    projection = contents.projection.fingerprint if contents.projection else NO_PROJECTION
-    if projection != recipe.projection.fingerprint:
-        return []
-    if recipe.shard_rows not in (None, contents.shard_rows):
-        return []
-    unchanged = []
-    for file, group in groupby(contents.shards, key=lambda shard: shard.file):
-        shards = list(group)
-        same = shards[0].fingerprint and shards[0].fingerprint == fingerprints.get(file)
-        if same and not (lost and any(f.path in lost for shard in shards for f in shard.files)):
-            unchanged += shards
-    return unchanged
-
-
-def _usable_partitions(
-    base: Manifest | None, recipe: Recipe, lost: set[str]
-) -> list[StoredPartition]:
-    if base is None or base.contents.distance != recipe.distance:
-        return []
-    return [p for p in base.contents.partitions if not any(file.path in lost for file in p.files)]
+    return list(filter(store.has_whole, store.base.partitions))
 
 
 def _usable_projection(
-    storage: Storage, base: Manifest | None, recipe: Recipe, lost: set[str]
+    storage: Storage, store: StoreState, request: BuildRequest
 ) -> StoredProjection | None:
-    stored = base.contents.projection if base else None
-    if stored is None or stored.fingerprint != recipe.projection.fingerprint:
+    stored = store.base.projection if store.base else None
+    if not (
+        stored and stored.fingerprint == request.projection.fingerprint and store.has_whole(stored)
+    ):
         return None
-    if any(file.path in lost for file in stored.files):
-        return None
-    require_same_projection(storage, stored, recipe.projection)
+    require_same_projection(storage, stored, request.projection)
     return stored
 
 
-def _probe(
-    runner: Runner, storage: Storage, recipe: Recipe, source: Source, fingerprints: dict[str, str]
-) -> Probe | None:
-    for file, fingerprint in fingerprints.items():
-        if parts := _split(runner, source, ShardSize(), {file: fingerprint}):
-            task = recipe.tasks(storage, recipe.projection.projector()).probe
-            return run_on_parts(
-                runner, task, recipe.with_targets(parts[:1]), "Trying the projection"
-            )[0]
-    return None
+def _require_most_rows(base: Contents | None, request: BuildRequest, rows: int) -> None:
+    if base and rows < base.rows / 2 and not request.options["allow_shrink"]:
+        raise SourceChanged(
+            f"The source has shrunk from {base.rows:,} cases to {rows:,}. If that is "
+            "meant, and not a dead mount, pass allow_shrink=True (--allow-shrink)."
+        )
+    if rows or not base:
+        request.require_rows(rows)
 
 
-def _split(runner: Runner, source: Source, size: ShardSize, files: dict[str, str]) -> list[Part]:
-    split, marked = partial(source.split, size), list(files.items())
-    if not source.splits_on_workers:
-        return _split_all(split, marked)
-    # A task costs more than opening a small file does.
-    batches = spans(len(marked), max(1, min(_FILES_PER_TASK, len(marked) // _LISTING_TASKS)))
-    tasks = [partial(_split_all, split, marked[batch]) for batch in batches]
-    sizes = [batch.stop - batch.start for batch in batches]
-    return [part for parts in run_all(runner, tasks, "Listing", "files", sizes) for part in parts]
+def _require_usable_distance(request: BuildRequest, schema: Schema) -> None:
+    if schema.columns and not request.projection.projects:
+        metric_of(schema, request.distance)
+    weighted = [c.name for c in schema.columns if c.is_category and c.weight != 1]
+    if weighted and request.distance == CALLABLE:
+        raise InvalidInput(
+            f"A callable distance gets a code for {weighted[0]!r}, and a code cannot be weighted; "
+            "weigh that column in the function."
+        )
 
 
-def _split_all(
-    split: Callable[[str, str], Sequence[Part]], files: Sequence[tuple[str, str]]
-) -> list[Part]:
-    return [part for file, fingerprint in files for part in split(file, fingerprint)]
-
-
-def _require_one_shape(shards: Sequence[Shard], parts: Sequence[Part]) -> None:
+def _require_one_shape(shards: Sequence[Shard], parts: Sequence[PlannedPart]) -> None:
     files = {shard.input_shape: shard.file for shard in shards}
     files |= {part.extent.input_shape: part.extent.file for part in parts}
     if len(files) > 1:
         found = " but ".join(f"{shape} in {file}" for shape, file in list(files.items())[:2])
-        raise InvalidInput(
-            f"All cases must have one shape, and tables the same columns; they have {found}."
-        )
+        raise InvalidInput(f"All cases must have one shape; they have {found}.")

@@ -1,60 +1,94 @@
-"""What a build is asked to make, checked once."""
+"""What a build is asked to make: the options that were given, over those that the store keeps."""
 
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace
 
-from kleor_dist.build.ingest import Ingest, TargetedPart, read_column
+from kleor_dist.build import settings
+from kleor_dist.build.options import BuildOptions
 from kleor_dist.errors import InvalidInput
-from kleor_dist.limits import MAX_IMAGE_PIXELS, MAX_WIDTH, require_count
-from kleor_dist.models.base import Projector, unprojected
-from kleor_dist.models.stored import GivenProjection
-from kleor_dist.schema import Reading
+from kleor_dist.kernels.distance_names import distance_name
+from kleor_dist.limits import MAX_IMAGE_PIXELS, MAX_WIDTH
+from kleor_dist.models.preprocessing import image_shape
+from kleor_dist.models.stored import GivenProjection, KeptModel, ModelFile
+from kleor_dist.options import FileOptions, checked, options_of
+from kleor_dist.schema.reading import ROLES, Reading
 from kleor_dist.sources import open_source
-from kleor_dist.sources.base import Part, Source
-from kleor_dist.sources.checks import ClassKeys, Origin
-from kleor_dist.sources.files import read_npy
+from kleor_dist.sources.base import Source
+from kleor_dist.sources.files import Files, sort_roles
 from kleor_dist.sources.image_folders import Grouping
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Contents
-from kleor_dist.store.receipts import NO_PROJECTION
-
-_MAX_SHARD_ROWS = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BuildRequest:
     cases: Any
+    options: BuildOptions  # every one
+    inherited: tuple[str, ...]  # the options that come from the last build
     reading: Reading
-    given_columns: dict[str, ClassKeys | np.ndarray]  # role -> a value for every case
+    given_roles: dict[str, np.ndarray]  # those with a value for every case, and not a column
     projection: GivenProjection
-    distance: str
-    shard_rows: int | None
-    allow_shrink: bool
-    scale: bool
 
-    def __post_init__(self) -> None:
-        if self.shard_rows is not None:
-            require_count("shard_rows", self.shard_rows, _MAX_SHARD_ROWS)
+    @classmethod
+    def of(
+        cls,
+        cases: Any,
+        given: Mapping[str, Any],
+        storage: Storage,
+        base: Contents | None,
+        device: str,
+    ) -> "BuildRequest":
+        given = {**(cases.options if isinstance(cases, Files) else {}), **given}
+        checked(BuildOptions, given)  # A mistake in these comes before any missing setting.
+        kept = settings.inherited(given, base)
+        values: dict[str, Any] = checked(BuildOptions, {**kept, **given})
+        projection = GivenProjection.of(
+            _projection(given, storage, None if values["reset"] else base),
+            values["projection_version"],
+            device,
+            values["preprocess"],
+        )
+        roles, given_roles = sort_roles({role: values[role] for role in ROLES})
+        reading = Reading(
+            roles=roles,
+            features=values["features"] or (),
+            categorical=values["categorical"] or (),
+            metadata=values["metadata"] or (),
+            image_shape=image_shape(values["image_size"], projection.input_shape),
+            skip_errors=values["on_error"] == "skip",
+            for_model=projection.projects,
+            **{name: values[name] for name in options_of(FileOptions)},
+        )
+        if values["weights"] and projection.projects:
+            raise InvalidInput("weights are for a table's own columns, and a projection has none.")
+        return cls(cases, cast(BuildOptions, values), tuple(kept), reading, given_roles, projection)
+
+    @property
+    def distance(self) -> str:
+        return distance_name(self.options["distance"])
+
+    @property
+    def projects_given_targets(self) -> bool:
+        """Then a file's features can change while the file does not."""
+        return self.projection.uses_targets and "targets" in self.given_roles
 
     def open_source(self, storage: Storage, base: Contents | None) -> Source:
         """Images keep the size and the groups of the last build, so that a new one moves none."""
-        reading, starts = self.reading, []
+        reading, starts, shard_rows = self.reading, [], self.options["shard_rows"]
         if base and (last := base.reading.image_shape):
             asked = reading.image_shape
-            if asked or bool(base.projection) == (self.projection.fingerprint != NO_PROJECTION):
+            dropped = "image_size" in base.settings and not self.options["image_size"]
+            if not dropped and (asked or bool(base.projection) == self.projection.projects):
                 lengths = zip(asked or last, (*last, 0), strict=False)
                 reading = replace(reading, image_shape=tuple(new or old for new, old in lengths))
-            if self.shard_rows in (None, base.shard_rows):
+            if shard_rows == base.shard_rows:
                 starts = list(dict.fromkeys(shard.file for shard in base.shards))
-        grouping = Grouping(self.shard_rows or (base.shard_rows if base else None), starts)
-        return open_source(self.cases, reading, storage.url, grouping)
+        return open_source(self.cases, reading, storage.url, Grouping(shard_rows, starts))
 
     def require_usable_images(self, shape: tuple[int, ...]) -> None:
         given = self.projection
@@ -63,66 +97,28 @@ class Recipe:
                 "Say which pixel range the model was trained on, as preprocess (--preprocess): "
                 '"none" for 0 to 255, "0-1", "imagenet", or from Python any function.'
             )
-        if math.prod(shape) > (
-            MAX_WIDTH if given.fingerprint == NO_PROJECTION else MAX_IMAGE_PIXELS
-        ):
+        if math.prod(shape) > (MAX_IMAGE_PIXELS if given.projects else MAX_WIDTH):
             raise InvalidInput(
                 f"Images of shape {shape} exceed the limit of {MAX_WIDTH:,} features; "
                 "give a smaller image_size (--image-size)."
             )
 
-    def tasks(self, storage: Storage, projector: Projector = unprojected) -> Ingest:
-        given = self.projection
-        return Ingest(
-            storage,
-            projector,
-            given.fingerprint,
-            given.uses_targets,
-            targets_given="targets" in self.given_columns,
-            skip_errors=self.reading.skip_errors,
-        )
-
     def require_rows(self, rows: int) -> None:
         if rows == 0:
             raise InvalidInput("The source has no cases.")
-        for role, column in self.given_columns.items():
-            count = len(column.keys if isinstance(column, ClassKeys) else column)
-            if count != rows:
+        for role, values in self.given_roles.items():
+            if len(values) != rows:
                 raise InvalidInput(
-                    f"There are {rows:,} cases but {count:,} {role}; give one for each."
+                    f"There are {rows:,} cases but {len(values):,} {role}; give one for each."
                 )
 
-    @property
-    def projects_given_targets(self) -> bool:
-        """Then a file's features can change while the file does not."""
-        return self.projection.uses_targets and "targets" in self.given_columns
 
-    def with_targets(self, parts: Sequence[Part]) -> list[Part]:
-        """Hand each part the targets that its projection needs. The parts begin at row 0."""
-        if not self.projects_given_targets:
-            return list(parts)
-        stops = accumulate(part.extent.rows for part in parts)
-        return [
-            TargetedPart(part, self.given_for(slice(stop - part.extent.rows, stop))["targets"])
-            for part, stop in zip(parts, stops, strict=True)
-        ]
-
-    def given_for(self, rows: slice) -> dict[str, ClassKeys | np.ndarray]:
-        return {
-            role: column.about(rows) if isinstance(column, ClassKeys) else column[rows]
-            for role, column in self.given_columns.items()
-        }
-
-
-def sort_columns(**columns: Any) -> tuple[dict[str, str], dict[str, ClassKeys | np.ndarray]]:
-    """Tell names of columns in the source's files from values, which may be in a .npy file."""
-    named, given = {}, {}
-    for role, value in columns.items():
-        is_path = isinstance(value, os.PathLike) or (
-            isinstance(value, str) and value.endswith(".npy")
-        )
-        if is_path or not isinstance(value, str | None):
-            given[role] = read_column(role, read_npy(value) if is_path else value, Origin(""))
-        else:
-            named[role] = value or role
-    return named, given
+def _projection(given: Mapping[str, Any], storage: Storage, base: Contents | None) -> Any:
+    stored = base.projection if base else None
+    if isinstance(projection := given.get("projection"), ModelFile):
+        return projection.projection(stored)
+    if "projection" in given or stored is None:
+        return projection
+    if stored.model is None:
+        raise settings.not_kept("projection", f"the {stored.description}")
+    return KeptModel(storage, stored, stored.model)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from kleor_dist import __version__
-from kleor_dist.cli import audit, demo, explain, index, jobs, upkeep
+from kleor_dist.cli import audit, demo, explain, index, jobs, shared, upkeep
 from kleor_dist.errors import KleorError
 from kleor_dist.jobs.exits import exit_code
 
@@ -16,7 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="kleor", description="Explain a classifier's predictions with real training cases."
     )
     parser.add_argument("--version", action="version", version=f"kleor_dist {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        title="commands", metavar="COMMAND", required=True, parser_class=shared.Command
+    )
     for module in (index, explain, audit, upkeep, jobs, demo):
         module.register(commands)
     arguments = parser.parse_args(argv)

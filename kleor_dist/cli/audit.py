@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 import kleor_dist as kd
-from kleor_dist.cli import options
+from kleor_dist.cli import shared
 
 
-def register(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "audit", audit)
-    options.add_store(parser)
+def register(commands: shared.Commands) -> None:
+    parser = shared.add_command(commands, "audit", audit)
+    shared.add_store(parser)
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="for audit.parquet and audit.html")
     add(
@@ -17,13 +17,13 @@ def register(commands: options.Commands) -> None:
         default="prediction",
         help="prediction (default), or label to find mislabelled cases",
     )
-    options.add_version(parser)
-    options.add_cluster(parser)
+    shared.add_version(parser)
+    shared.add_cluster(parser)
 
 
 def audit(arguments: Namespace) -> None:
     """Find the cases that are nearer another class than their own, and other faults."""
-    with options.cluster(arguments) as client:
+    with shared.cluster(arguments) as client:
         index = kd.open_index(
             arguments.store, version=arguments.version, client=client, device=arguments.device
         )

@@ -3,11 +3,11 @@
 from argparse import Namespace
 from pathlib import Path
 
-from kleor_dist.cli import options
+from kleor_dist.cli import shared
 
 
-def register(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "demo", demo)
+def register(commands: shared.Commands) -> None:
+    parser = shared.add_command(commands, "demo", demo)
     parser.add_argument(
         "--out", type=Path, default=Path("kleor-demo"), metavar="DIR", help="default: kleor-demo"
     )

@@ -6,12 +6,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from kleor_dist.cli import options
+from kleor_dist.cli import shared
 
 
-def register(commands: options.Commands) -> None:
-    running = options.add_command(commands, "run", run)
-    submitting = options.add_command(commands, "submit", submit)
+def register(commands: shared.Commands) -> None:
+    running = shared.add_command(commands, "run", run)
+    submitting = shared.add_command(commands, "submit", submit)
     for parser in (running, submitting):
         parser.add_argument("job", type=lambda text: Path(text).absolute(), metavar="JOB.toml")
     running.add_argument("--check", action="store_true", help="only check the job file")

@@ -3,34 +3,34 @@
 from argparse import Namespace
 
 import kleor_dist as kd
-from kleor_dist.cli import options
+from kleor_dist.cli import shared
 
 
-def register(commands: options.Commands) -> None:
+def register(commands: shared.Commands) -> None:
     parsers = {
-        run: options.add_command(commands, run.__name__, run) for run in (info, verify, restore, gc)
+        run: shared.add_command(commands, run.__name__, run) for run in (info, verify, restore, gc)
     }
     for parser in parsers.values():
-        options.add_store(parser)
-    options.add_version(parsers[info])
-    options.add_json(parsers[info])
-    options.add_version(parsers[verify], default="all that are kept")
-    options.add_cluster(parsers[verify])
+        shared.add_store(parser)
+    shared.add_version(parsers[info])
+    shared.add_json(parsers[info])
+    shared.add_version(parsers[verify], default="all that are kept")
+    shared.add_cluster(parsers[verify])
     parsers[restore].add_argument("version", type=int, metavar="VERSION")
     parsers[gc].add_argument(
         "--keep-days", type=float, metavar="DAYS", help="after a version is superseded (default: 7)"
     )
-    options.add_json(parsers[gc])
+    shared.add_json(parsers[gc])
 
 
 def info(arguments: Namespace) -> None:
     """Describe a store."""
-    options.show(kd.open_index(arguments.store, version=arguments.version).info(), arguments)
+    shared.show_index(kd.open_index(arguments.store, version=arguments.version).info(), arguments)
 
 
 def verify(arguments: Namespace) -> None:
     """Check every byte of a store."""
-    with options.cluster(arguments) as client:
+    with shared.cluster(arguments) as client:
         count = kd.verify(arguments.store, version=arguments.version, client=client)
     print(f"All {count:,} files are intact.")
 
@@ -44,4 +44,4 @@ def restore(arguments: Namespace) -> None:
 def gc(arguments: Namespace) -> None:
     """Free what no kept version needs."""
     keep = {} if arguments.keep_days is None else {"keep_days": arguments.keep_days}
-    options.show(kd.gc(arguments.store, **keep)._asdict(), arguments)
+    shared.show(kd.gc(arguments.store, **keep)._asdict(), arguments)

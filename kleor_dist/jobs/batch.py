@@ -1,24 +1,31 @@
 """Explaining files of queries, batch by batch, into one table or page."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from kleor_dist import __version__
 from kleor_dist.arrays import digest
-from kleor_dist.build.request import sort_columns
 from kleor_dist.errors import InvalidInput
 from kleor_dist.execution.progress import progress
-from kleor_dist.explanation import Explanation, write_report
-from kleor_dist.index import Index, Options
+from kleor_dist.index import Index
 from kleor_dist.jobs.checkpoints import Checkpoints
-from kleor_dist.limits import MAX_K, require_count, require_report_length
-from kleor_dist.query.reading import QueryFiles
+from kleor_dist.limits import require_report_length
+from kleor_dist.options import FileOptions, checked, options_of, takes
+from kleor_dist.query.methods import METHODS
+from kleor_dist.query.options import ExplainFilesOptions
+from kleor_dist.query.reading import QueryFiles, query_reading
 from kleor_dist.report.lines import Line
-from kleor_dist.report.tables import common_schema, result_table, table_format, write_tables
-from kleor_dist.sources.base import Batch, ShardSize
-from kleor_dist.sources.checks import ClassKeys, Origin, as_column, as_ids
+from kleor_dist.report.results import Results
+from kleor_dist.report.tables import common_schema, table_format, write_tables
+from kleor_dist.schema.batches import Batch, ClassKeys
+from kleor_dist.schema.checks import Origin
+from kleor_dist.schema.encoding import encode_given
+from kleor_dist.schema.given import given_batch
+from kleor_dist.sources.base import ShardSize
+from kleor_dist.sources.files import sort_roles
 from kleor_dist.store.fs import Location, absolute
 
 _BYTES_PER_RESULT = 128
@@ -31,66 +38,52 @@ class Explained(NamedTuple):
 
 
 class _QueryBatch(NamedTuple):
-    origin: Origin
     numbers: np.ndarray  # among all the queries
     batch: Batch
 
-    def explain(self, index: Index, options: Options) -> Explanation:
-        against = self.batch.columns.get("against", options.against)
-        return index.explain_from(self.origin, self.batch, None, options._replace(against=against))
+    def explain(self, index: Index, options: ExplainFilesOptions) -> Results:
+        return dataclasses.replace(index.answer(self.batch, None, options), numbers=self.numbers)
 
-    def key(self, index: Index, options: Options) -> str:
+    def key(self, index: Index, options: ExplainFilesOptions) -> str:
         """Covers all that the answer depends on, so a stale answer is never found."""
-        batch = self.batch
-        arrays = self.numbers, batch.inputs, *batch.columns.values()
+        batch, arrays = self.batch, [self.numbers, self.batch.inputs]
+        for values in batch.roles.values():
+            arrays += (
+                [values.keys, values.for_projection] if isinstance(values, ClassKeys) else [values]
+            )
         return digest(
-            __version__, index.fingerprint, options, batch.table, list(batch.columns), *arrays
+            __version__, index.fingerprint, options, batch.columns, list(batch.roles), *arrays
         )
 
 
+@takes(ExplainFilesOptions)
 def explain_files(
-    index: Index,
-    queries: Sequence[Location],
-    out: Location,
-    *,
-    target: str | None = None,
-    k: int = 1,
-    method: str = "global-sim",
-    against: str | int | None = None,
-    against_column: str | None = None,
-    sample: int | None = None,
+    index: Index, queries: Sequence[Location], out: Location, **given: Unpack[ExplainFilesOptions]
 ) -> Explained:
-    """Write `out` whole or not at all. Run again after a failure, it skips the finished batches.
-
-    `target` and `against_column` name a column, or a .npy file with a class for every query.
-    `sample` takes so many of the queries, evenly spaced.
-    """
-    require_count("k", k, MAX_K)
+    """Write `out` whole or not at all. Run again after a failure, it skips the finished batches."""
+    options: ExplainFilesOptions = checked(ExplainFilesOptions, given)
     if not (as_page := is_page(out)):
         table_format(out)
-    if against is not None and against_column is not None:
-        raise InvalidInput("Give one class to explain against, or a column of them; not both.")
-    roles = {"against": against_column} if against_column else {}
-    named, given = sort_columns(targets=target, ids=None, **roles)
-    size = ShardSize(feature_bytes=k * _BYTES_PER_RESULT)
-    files = QueryFiles.open(index.casebook.catalog.contents, queries, named, size, absolute(out))
-    total = files.count_queries()
-    whole = {role: each.as_given for role, each in given.items() if isinstance(each, ClassKeys)}
-    for role, values in whole.items():
-        if len(values) != total:
-            raise InvalidInput(f"There are {total:,} queries but {len(values):,} {role} classes.")
-    if sample is not None:
-        require_count("sample", sample, 2**31)
-    count = min(total, sample or total)
+    roles = {"targets": options["target"], "ids": None}
+    if options["against_column"] is not None:
+        if options["against"] is not None:
+            raise InvalidInput("Give one class to explain against, or a column of them; not both.")
+        roles["against"] = options["against_column"]
+    named, apart = sort_roles(roles)
+    catalog = index.lookup.catalog
+    own = {name: value for name, value in given.items() if name in options_of(FileOptions)}
+    size = ShardSize(feature_bytes=options["k"] * _BYTES_PER_RESULT)
+    reading = query_reading(catalog.contents, named, own)
+    files = QueryFiles.open(catalog, queries, reading, size, absolute(out))
+    total = len(files)
+    count = min(total, options["sample"] or total)
     if as_page:
-        require_report_length(count, k)
-    batches = _read(files, whole, needs_against=bool(roles))
+        require_report_length(count, options["k"])
+    batches = _read(files, apart, needs_against="against" in roles)
     if count < total:
         batches = _sampled(batches, np.arange(count) * total // count)
     write = _write_page if as_page else _write_table
-    return Explained(
-        count, *write(index, _counted(batches, count), out, Options(k, method, against=against))
-    )
+    return Explained(count, *write(index, _counted(batches, count), out, options))
 
 
 def is_page(out: Location) -> bool:
@@ -98,27 +91,31 @@ def is_page(out: Location) -> bool:
 
 
 def _read(
-    files: QueryFiles, whole: dict[str, np.ndarray], *, needs_against: bool
+    files: QueryFiles, apart: Mapping[str, np.ndarray], *, needs_against: bool
 ) -> Iterator[_QueryBatch]:
-    first = 0
-    for origin, batch in files.batches():
-        numbers = first + np.arange(len(batch.inputs))
-        own = {role: values[numbers] for role, values in whole.items()}
-        own |= {
-            role: (as_ids if role == "ids" else as_column)(values, origin)
-            for role, values in batch.columns.items()
-        }
-        if needs_against and "against" not in own:
-            raise InvalidInput(f"{origin.name} has no column named 'against'.")
-        yield _QueryBatch(origin, numbers, batch._replace(columns=own))
+    """`apart` has classes for all the queries, from .npy files."""
+    for role, values in apart.items():
+        if len(values) != len(files):
+            raise InvalidInput(
+                f"There are {len(files):,} queries but {len(values):,} {role} classes."
+            )
+    encoded, first = encode_given(given_batch(apart, "The queries"), files.schema), 0
+    for batch in files.batches():
+        numbers = first + np.arange(len(batch))
+        batch = dataclasses.replace(
+            batch, **{role: keys[numbers] for role, keys in encoded.items()}
+        )
+        if needs_against and batch.against is None:
+            raise InvalidInput(f"{batch.origin.name} has no column named 'against'.")
+        yield _QueryBatch(numbers, batch)
         first += len(numbers)
 
 
 def _sampled(batches: Iterator[_QueryBatch], chosen: np.ndarray) -> Iterator[_QueryBatch]:
-    for origin, numbers, batch in batches:
+    for numbers, batch in batches:
         if (kept := np.isin(numbers, chosen)).any():
-            among = Origin(f"The sample of {origin.name}")
-            yield _QueryBatch(among, numbers[kept], batch.about(kept))
+            among = Origin(f"The sample of {batch.origin.name}")
+            yield _QueryBatch(numbers[kept], dataclasses.replace(batch.about(kept), origin=among))
 
 
 def _counted(batches: Iterator[_QueryBatch], total: int) -> Iterator[_QueryBatch]:
@@ -129,19 +126,18 @@ def _counted(batches: Iterator[_QueryBatch], total: int) -> Iterator[_QueryBatch
 
 
 def _write_table(
-    index: Index, batches: Iterator[_QueryBatch], out: Location, options: Options
+    index: Index, batches: Iterator[_QueryBatch], out: Location, options: ExplainFilesOptions
 ) -> tuple[int, int]:
     checkpoints, keys, schema = Checkpoints(out), [], None
     unanswered = resumed = 0
     for queries in batches:
         keys.append(key := queries.key(index, options))
         if (table := checkpoints.find(key)) is None:
-            columns = queries.explain(index, options).columns()
-            table = result_table(columns, queries.numbers, queries.batch.columns.get("ids"))
+            table = queries.explain(index, options).table()
             checkpoints.save(key, table)
         else:
             resumed += len(queries.numbers)
-        schema = common_schema(schema or table.schema, table.schema, queries.origin.name)
+        schema = common_schema(schema or table.schema, table.schema, queries.batch.origin.name)
         unanswered += table["row"].null_count
     write_tables(out, schema, map(checkpoints.load, keys))
     checkpoints.clear()
@@ -149,16 +145,18 @@ def _write_table(
 
 
 def _write_page(
-    index: Index, batches: Iterator[_QueryBatch], out: Location, options: Options
+    index: Index, batches: Iterator[_QueryBatch], out: Location, options: ExplainFilesOptions
 ) -> tuple[int, int]:
+    from kleor_dist.report.pages import write_report
+
     unanswered = 0
 
     def lines() -> Iterator[Line]:
         nonlocal unanswered
         for queries in batches:
-            result = queries.explain(index, options)
-            unanswered += int((~result.found[:, 0]).sum())
-            yield from result.lines(queries.numbers)
+            results = queries.explain(index, options)
+            unanswered += int((results.answered.answer.rows[:, 0] < 0).sum())
+            yield from results.lines()
 
-    write_report(out, index.casebook, options.method, lines())
+    write_report(out, index.lookup, METHODS[options["method"]], lines())
     return unanswered, 0

@@ -28,7 +28,13 @@ def run_demo(folder: Path, say: Callable[[str], object]) -> None:
     with connect(workers=2) as client:
         store = folder / "digits.zarr"
         index = build_index(
-            cases, store, labels=labels, projection=projection, shard_rows=400, client=client
+            cases,
+            store,
+            reset=True,
+            labels=labels,
+            projection=projection,
+            shard_rows=400,
+            client=client,
         )
         result = index.explain(queries, k=_K)
     say(f"Explained {len(result)} held-out digits; {result.found[:, 0].sum()} have a semi-factual")

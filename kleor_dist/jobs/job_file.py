@@ -5,23 +5,22 @@ import re
 import tomllib
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from dask.utils import parse_bytes
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
+from kleor_dist.build.options import BuildOptions
 from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.jobs.batch import is_page
-from kleor_dist.kernels.metrics import distance_name
-from kleor_dist.limits import MAX_K, require_choice
-from kleor_dist.models.preprocessing import PREPROCESSORS
-from kleor_dist.query.rounds import METHODS
+from kleor_dist.options import ColumnOrFile, checked, options_of
+from kleor_dist.query.options import ExplainFilesOptions
 from kleor_dist.report.tables import table_format
 from kleor_dist.store.fs import absolute
 
 Count = Annotated[int, Meta(ge=1)]
-Line = Annotated[str, Meta(pattern=r"\A[^\n\r]+\Z")]
+OneLine = Annotated[str, Meta(pattern=r"\A[^\n\r]+\Z")]
 # Each batch system quotes in its own way, so a value that goes into a directive must need none.
 Word = Annotated[str, Meta(pattern=r"\A[\w.,:@/+][\w.,:@/+-]*\Z")]
 
@@ -34,63 +33,33 @@ class Places(list[Place]):
     """One place or several."""
 
 
-class Column(str):
-    """A column's name, or the place of a .npy file."""
-
-
 class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     def keywords(self) -> dict[str, Any]:
         """The keys that the file sets. The function that takes them has the defaults."""
         return dict(msgspec.to_builtins(self, enc_hook=str))
 
 
-class IndexStep(Section, frozen=True):
-    """The keywords of `build_index`."""
+def _section_of(declaration: type, name: str, **required: type) -> Any:
+    """A section with a key for each of the options that can be written as text."""
+    optional = [
+        (key, option.text.toml_type | UnsetType, UNSET)
+        for key, option in options_of(declaration).items()
+        if option.text and key != "reset"  # A job file is complete in itself, so it always resets.
+    ]
+    return msgspec.defstruct(name, [*required.items(), *optional], bases=(Section,), frozen=True)
 
-    source: Places
-    targets: Column | None = None
-    labels: Column | None = None
-    ids: Column | None = None
-    features: list[str] | None = None
-    categorical: list[str] | None = None
-    scale: bool | None = None
-    preprocess: str | None = None
-    image_size: Annotated[list[Count], Meta(min_length=2, max_length=3)] | None = None
-    on_error: Literal["raise", "skip"] | None = None
-    distance: str | float | None = None
-    shard_rows: Count | None = None
-    allow_shrink: bool | None = None
 
-    def __post_init__(self) -> None:
-        if self.distance is not None:
-            distance_name(self.distance)
-        if self.preprocess is not None:
-            require_choice("preprocess", self.preprocess, PREPROCESSORS)
+if TYPE_CHECKING:
+    IndexStep = Section
+    ExplainStep = Section
+else:
+    IndexStep = _section_of(BuildOptions, "IndexStep", source=Places)
+    ExplainStep = _section_of(ExplainFilesOptions, "ExplainStep", queries=Places, out=Place)
 
 
 class Model(Section, frozen=True):
     path: Place
     layer: str | int = "penultimate"
-
-
-class ExplainStep(Section, frozen=True):
-    """The keywords of `explain_files`."""
-
-    queries: Places
-    out: Place
-    target: Column | None = None
-    k: Annotated[int, Meta(ge=1, le=MAX_K)] | None = None
-    method: str | None = None
-    against: str | int | None = None
-    against_column: Column | None = None
-    sample: Count | None = None
-
-    def __post_init__(self) -> None:
-        # Here, or a slip would show only after the queue and the build.
-        if not is_page(self.out):
-            table_format(self.out)
-        if self.method is not None:
-            require_choice("method", self.method, METHODS)
 
 
 class Retention(Section, frozen=True):
@@ -114,7 +83,7 @@ class Allocation(Section, frozen=True):
     gpus: Annotated[int, Meta(ge=0)] = 0
     walltime: Word = "01:00:00"
     queue: Word | None = None
-    directives: tuple[Line, ...] = ()
+    directives: tuple[OneLine, ...] = ()
 
     def __post_init__(self) -> None:
         try:
@@ -139,7 +108,7 @@ class WorkerJobs(Allocation, frozen=True):
     interface: Word | None = None
 
 
-class Batch(Section, frozen=True):
+class BatchSystem(Section, frozen=True):
     system: Literal["slurm", "pbs", "lsf", "sge", "moab", "oar"]
     account: Word | None = None
     setup: tuple[str, ...] = ()
@@ -157,11 +126,16 @@ class Job(Section, frozen=True):
     explain: ExplainStep | None = None
     retention: Retention | None = None
     cluster: Cluster = Cluster()
-    batch: Batch | None = None
+    batch: BatchSystem | None = None
 
     def __post_init__(self) -> None:
         if not (self.index or self.explain or self.retention):
             raise InvalidInput("there is nothing to do; add [index], [explain] or [retention]")
+        # Here, or a slip would show only after the queue and the build.
+        _check_options("index", self.index, BuildOptions)
+        _check_options("explain", self.explain, ExplainFilesOptions)
+        if self.explain and not is_page(out := self.explain.keywords()["out"]):
+            table_format(out)
         if self.model and not self.index:
             raise InvalidInput("[model] needs [index]; queries use the model in the store")
         if self.version and self.index:
@@ -173,6 +147,14 @@ class Job(Section, frozen=True):
             name = "workers" if worker_jobs else "driver"
             if not getattr(self.batch, name).gpus:
                 raise InvalidInput(f'device = "cuda" needs gpus in [batch.{name}]')
+
+
+def _check_options(name: str, section: Section | None, declaration: type) -> None:
+    for key, value in section.keywords().items() if section else ():
+        try:
+            checked(declaration, {key: value} if key in options_of(declaration) else {})
+        except InvalidInput as error:
+            raise InvalidInput(f"{str(error).removesuffix('.')} (in {name}.{key})") from None
 
 
 def read_job(file: Path, copy: Path | None = None) -> Job:
@@ -193,8 +175,8 @@ def _resolve(folder: Path, kind: type, value: object) -> object:
         return Places(Place(_resolve(folder, Place, each)) for each in value)
     if not (isinstance(value, str) and value):
         raise InvalidInput(f"expected a path or name in quotes, not {value!r}")
-    if kind is Column and not value.endswith(".npy"):
-        return Column(value)
+    if kind is ColumnOrFile and not value.endswith(".npy"):
+        return ColumnOrFile(value)
     place = absolute(value if "://" in value else folder / os.path.expanduser(value))
     return Places([Place(place)]) if kind is Places else kind(place)
 

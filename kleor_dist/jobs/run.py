@@ -23,7 +23,7 @@ from kleor_dist.jobs.job_file import Job, read_job
 from kleor_dist.jobs.summary import Summary, log_to_stderr, outcome
 from kleor_dist.log import log
 from kleor_dist.models.keras.runtime import import_custom_modules
-from kleor_dist.projections import LatentSpaceProjection
+from kleor_dist.models.stored import ModelFile
 
 
 def run_job(file: Path, folder: RunFolder | None = None) -> Summary:
@@ -67,9 +67,10 @@ def _run_steps(job: Job, cluster: AbstractContextManager[Any], steps: Summary) -
 def _index_and_explain(job: Job, client: Any, steps: Summary) -> None:
     where: dict[str, Any] = {"client": client, "device": job.cluster.device}
     if job.index:
-        log.info("Indexing %s", ", ".join(job.index.source))
-        model = LatentSpaceProjection(job.model.path, job.model.layer) if job.model else None
-        index = build_index(store=job.store, projection=model, **job.index.keywords(), **where)
+        keys = job.index.keywords()
+        log.info("Indexing %s", ", ".join(keys["source"]))
+        model = ModelFile(job.model.path, job.model.layer) if job.model else None
+        index = build_index(store=job.store, projection=model, reset=True, **keys, **where)
         steps["index"] = index.info()
         log.info(
             "Version %(version)d has %(rows)d cases; "
@@ -79,10 +80,11 @@ def _index_and_explain(job: Job, client: Any, steps: Summary) -> None:
     else:
         index = open_index(job.store, version=job.version, **where)
     if job.explain:
-        log.info("Explaining %s", ", ".join(job.explain.queries))
-        done = explain_files(index, **job.explain.keywords())
-        steps["explain"] = {"out": str(job.explain.out), "version": index.version} | done._asdict()
-        log.info("Wrote the answers to %d queries to %s", done.queries, job.explain.out)
+        keys = job.explain.keywords()
+        log.info("Explaining %s", ", ".join(keys["queries"]))
+        done = explain_files(index, **keys)
+        steps["explain"] = {"out": keys["out"], "version": index.version} | done._asdict()
+        log.info("Wrote the answers to %d queries to %s", done.queries, keys["out"])
 
 
 def _cluster(job: Job, file: Path, folder: RunFolder | None) -> AbstractContextManager[Any]:

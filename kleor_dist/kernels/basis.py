@@ -3,9 +3,11 @@
 import numpy as np
 
 from kleor_dist.kernels import bounds
+from kleor_dist.kernels.cpu.device import CPU
+from kleor_dist.kernels.embedding import embed, embedded_width
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import HEAD_WIDTH, Basis
-from kleor_dist.kernels.sketches import WIDTH_STEP, embed
+from kleor_dist.kernels.sketches import WIDTH_STEP
 
 _SAMPLE_ROWS = 8192
 _SAMPLE_VALUES = 2**22
@@ -22,11 +24,11 @@ _SURVIVOR_FEATURE_COST = 1.5
 
 
 def fit_basis(metric: Metric, features: np.ndarray, norms: np.ndarray) -> Basis:
-    rows, width = features.shape
+    rows, width = len(features), embedded_width(metric, features.shape[1])
     random = np.random.default_rng(0)
     count = min(rows, _SAMPLE_ROWS, max(64, _SAMPLE_VALUES // width))
     chosen = random.choice(rows, count, replace=False)
-    sample = embed(np, metric, features[chosen], norms[chosen])
+    sample = embed(CPU, metric, CPU.upload(features[chosen]), norms[chosen], width)
 
     # Medians and clipping, so that a few wild rows do not decide the basis.
     origin = np.median(sample[:255], axis=0)

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from kleor_dist.kernels.compiling import inlined
-from kleor_dist.kernels.metrics import COSINE, EUCLIDEAN, Metric
+from kleor_dist.kernels.distance_names import COSINE, EUCLIDEAN
+from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import BOX_WIDTH
 
 MAX_SKETCH_WIDTH = 8192
@@ -17,6 +18,8 @@ FLOAT64_UNDERFLOW = 2.0**-500
 FLOAT32_UNDERFLOW = 2.0**-40
 UNIT_VECTOR_ERROR = 2.0**-48
 FARTHEST_SKETCH = 2.0**30  # Beyond this, squares could overflow float32.
+UNPLACED = 2 * FARTHEST_SKETCH  # The slack of a sketch that is put at the origin instead.
+SCALING_ERROR = 2.0**-50  # Relative; covers putting a table's number in units of its range.
 
 
 @inlined

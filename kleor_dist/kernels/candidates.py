@@ -1,18 +1,20 @@
 """What one round of search asks, what it finds, and how partial findings merge."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 
-class Question(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Question:
     """The k cases nearest each anchor, under a class rule, in the order (count, distance, row)."""
 
     k: int
     anchors: np.ndarray  # (n, features)
-    classes: np.ndarray | None  # (n,), or None for cases of any class
-    same_class: bool  # cases of that class, or of all others
+    classes: np.ndarray | None = None  # (n,), or None for cases of any class
+    same_class: bool = False  # cases of that class, or of all others
     excluded: np.ndarray  # (n,) a row to leave out, or -1
     queries: np.ndarray | None = None  # (n, features), where they are not the anchors
     radii: np.ndarray | None = None  # (n,) only cases strictly this near the query
@@ -21,7 +23,11 @@ class Question(NamedTuple):
 
     def about(self, span: slice | np.ndarray) -> "Question":
         """The same question, of some of the anchors."""
-        return Question._make(each[span] if isinstance(each, np.ndarray) else each for each in self)
+        fields = vars(self).items()
+        arrays: dict[str, Any] = {
+            n: each[span] for n, each in fields if isinstance(each, np.ndarray)
+        }
+        return replace(self, **arrays)
 
     def widened_to(self, dtype: np.dtype) -> "Question":
         """With anchors and queries of one type, which holds `dtype` too."""
@@ -29,16 +35,14 @@ class Question(NamedTuple):
         given = {name: side for name, side in sides.items() if side is not None}
         dtype = np.result_type(dtype, *given.values())
         widened: dict[str, Any] = {n: side.astype(dtype, copy=False) for n, side in given.items()}
-        return self._replace(**widened)
+        return replace(self, **widened)
 
     def class_numbers(self, keys: np.ndarray) -> np.ndarray:
-        """Each anchor's class as a position among a partition's classes, or -1."""
+        """Each anchor's class as a position among a partition's sorted classes, or -1."""
         if self.classes is None:
             return np.full(len(self.anchors), -1)
-        keys = keys.astype(np.result_type(keys, self.classes))  # Class 3 is class "3".
-        classes, order = self.classes.astype(keys.dtype), np.argsort(keys)
-        numbers = order[np.minimum(np.searchsorted(keys, classes, sorter=order), len(keys) - 1)]
-        return np.where(keys[numbers] == classes, numbers, -1)
+        numbers = np.minimum(np.searchsorted(keys, self.classes), len(keys) - 1)
+        return np.where(keys[numbers] == self.classes, numbers, -1)
 
 
 class Work(NamedTuple):

@@ -31,7 +31,7 @@ class CustomDistance:
     def __call__(self, point: np.ndarray, cases: np.ndarray) -> np.ndarray:
         # Only eligible cases are passed, so a function that ignores its mask does no harm.
         mask = [np.ones(len(cases), bool)] if self._takes_mask else []
-        distances = np.asarray(self._function(point[None].copy(), cases, *mask), np.float64)
+        distances = np.asarray(self._function(point.copy(), cases, *mask), np.float64)
         if distances.size != len(cases) or np.isnan(distances).any():
             raise InvalidInput(
                 f"The distance function must give one number, not NaN, for each of "
@@ -43,6 +43,7 @@ class CustomDistance:
 def search_by(
     measure: CustomDistance, metric: Metric, refs: Sequence[PartitionRef], question: Question
 ) -> Candidates:
+    metric = metric._replace(columns=CPU.upload(metric.columns))
     found: list[Candidates] = []
     for ref in refs:
         partition = ref.open()
@@ -68,12 +69,13 @@ def search_by(
 def _best_of(
     measure: CustomDistance, metric: Metric, one: Question, rows: np.ndarray, cases: np.ndarray
 ) -> Candidates:
-    cases = CPU.upload(cases)  # Read-only, since the function is given them twice.
+    cases = CPU.upload(cases)
+    scaled = CPU.upload(metric.scaled(cases))  # Read-only, as the function is given them twice.
     counts, distances = np.ones(len(rows), np.int64), np.full((2, len(rows)), np.inf)
     if len(rows):
-        distances[:] = measure(one.anchors[0], cases)
+        distances[:] = measure(metric.scaled(one.anchors), scaled)
         if one.queries is not None:
-            distances[1] = measure(one.queries[0], cases)
+            distances[1] = measure(metric.scaled(one.queries), scaled)
             if one.counting:
                 probe = CPU.upload(one.queries[0]), CPU.upload(one.anchors[0])
                 CPU.for_each(_store_count, len(rows), metric, cases, *probe, counts)

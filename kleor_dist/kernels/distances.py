@@ -7,16 +7,22 @@ import math
 
 import numpy as np
 
-from kleor_dist.kernels.compiling import inlined
-from kleor_dist.kernels.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, Metric
+from kleor_dist.kernels.compiling import called, inlined
+from kleor_dist.kernels.distance_names import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN
+from kleor_dist.kernels.metrics import LOW, RANGE, WEIGHT, Metric
 
 _SMALLEST_SAFE_SUM = 2.0**-900
 
 
 @inlined
-def squared(value: float) -> float:
+def product(a: float, b: float) -> float:
     """CUDA replaces this with a product that its compiler may not fuse with a sum."""
-    return value * value
+    return a * b
+
+
+@inlined
+def squared(value: float) -> float:
+    return product(value, value)
 
 
 @inlined
@@ -26,16 +32,47 @@ def raised(value: float, power: float) -> float:
 
 
 @inlined
+def is_table(metric: Metric) -> bool:
+    return bool(metric.columns.shape[1] > 0)
+
+
+@inlined
+def is_category(metric: Metric, column: int) -> bool:
+    return bool(column >= metric.columns.shape[1] - metric.categories)
+
+
+@inlined
+def table_gap(metric: Metric, a: float, b: float, column: int) -> float:
+    """The difference is taken before it is scaled, so that equal differences give equal gaps."""
+    weight: float = metric.columns[WEIGHT, column]
+    if math.isnan(a) or math.isnan(b):
+        return 0.0 if math.isnan(a) and math.isnan(b) else weight
+    if is_category(metric, column):
+        return 0.0 if a == b else weight
+    return product(abs(a - b) / metric.columns[RANGE, column], weight)
+
+
+@inlined
+def table_coordinates(metric: Metric, value: float, column: int) -> tuple[float, float]:
+    """Under cosine a column has two axes: one for its number, and one for being missing."""
+    weight = metric.columns[WEIGHT, column]
+    if math.isnan(value):
+        return 0.0, weight
+    return product(
+        (value - metric.columns[LOW, column]) / metric.columns[RANGE, column], weight
+    ), 0.0
+
+
+@inlined
 def distance(metric: Metric, a: np.ndarray, a_norm: float, b: np.ndarray, b_norm: float) -> float:
     total = 0.0
     if metric.power == EUCLIDEAN:
-        numbers = len(a) - metric.categories
-        for i in range(numbers):
-            total += squared(np.float64(a[i]) - np.float64(b[i]))
-        for i in range(numbers, len(a)):
-            total += _gap(metric, a, b, i)
+        for i in range(len(a)):
+            total += squared(_gap(metric, a, b, i))
         return math.sqrt(total)
     if metric.power == COSINE:
+        if is_table(metric):
+            return table_cosine(metric, a, a_norm, b, b_norm)
         if a_norm == 0 or b_norm == 0:
             return 1.0
         for i in range(len(a)):
@@ -74,9 +111,33 @@ def store_norm(row: int, features: np.ndarray, norms: np.ndarray) -> None:
 
 
 @inlined
+def store_table_norm(row: int, metric: Metric, features: np.ndarray, norms: np.ndarray) -> None:
+    total = 0.0
+    for i in range(features.shape[1]):
+        number, missing = table_coordinates(metric, features[row, i], i)
+        total += squared(number + missing)  # One of the two is 0.
+    norms[row] = math.sqrt(total)
+
+
+@inlined
 def _gap(metric: Metric, a: np.ndarray, b: np.ndarray, i: int) -> float:
-    gap: float = abs(np.float64(a[i]) - np.float64(b[i]))
-    return gap if i < len(a) - metric.categories else 1.0 * (gap > 0)
+    x, y = np.float64(a[i]), np.float64(b[i])
+    return table_gap(metric, x, y, i) if is_table(metric) else abs(x - y)
+
+
+@called
+def table_cosine(
+    metric: Metric, a: np.ndarray, a_norm: float, b: np.ndarray, b_norm: float
+) -> float:
+    if a_norm == 0 or b_norm == 0:
+        return 1.0
+    total = 0.0
+    for i in range(len(a)):
+        a_number, a_missing = table_coordinates(metric, np.float64(a[i]), i)
+        b_number, b_missing = table_coordinates(metric, np.float64(b[i]), i)
+        total += squared(a_number / a_norm - b_number / b_norm)
+        total += squared(a_missing / a_norm - b_missing / b_norm)
+    return total / 2
 
 
 @inlined

@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from kleor_dist.kernels import bounds
-from kleor_dist.kernels.compiling import inlined, reordered
-from kleor_dist.kernels.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, Metric
+from kleor_dist.kernels.compiling import called, inlined, reordered
+from kleor_dist.kernels.distance_names import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN
+from kleor_dist.kernels.distances import is_table, table_cosine, table_gap
+from kleor_dist.kernels.metrics import Metric
 
 _STRIDE = 64  # Features between chances to abandon a case.
 
@@ -15,13 +17,14 @@ _STRIDE = 64  # Features between chances to abandon a case.
 def beyond(
     metric: Metric, a: np.ndarray, a_norm: float, b: np.ndarray, b_norm: float, limit: float
 ) -> bool:
-    """True only if `distance` would exceed the limit. Categories, left out, could only add."""
+    """True only if `distance` would exceed the limit."""
     if limit == math.inf:
         return False
-    width = len(a) - metric.categories
-    radius = bounds.widened(metric, limit)
+    if is_table(metric):
+        return _table_beyond(metric, a, a_norm, b, b_norm, limit)
+    width, radius = len(a), bounds.widened(metric, limit)
     if metric.power in (EUCLIDEAN, COSINE):
-        return _sum_of_squares(a[:width], a_norm, b[:width], b_norm) > radius * radius
+        return _sum_of_squares(a, a_norm, b, b_norm) > radius * radius
     total = 0.0
     for start in range(0, width, _STRIDE):
         stop = min(start + _STRIDE, width)
@@ -33,7 +36,24 @@ def beyond(
             return True
     if metric.power in (MANHATTAN, CHEBYSHEV):
         return False
-    return _power_sum_floor(a[:width], b[:width], metric.power, radius) > 1
+    return _power_sum_floor(a, b, metric.power, radius) > 1
+
+
+@called
+def _table_beyond(
+    metric: Metric, a: np.ndarray, a_norm: float, b: np.ndarray, b_norm: float, limit: float
+) -> bool:
+    """By the definition's own gaps, so that it can stop at the first column that is too much."""
+    if metric.power == COSINE:
+        return table_cosine(metric, a, a_norm, b, b_norm) > limit
+    radius, total = bounds.widened(metric, limit), 0.0
+    for i in range(len(a)):
+        gap = table_gap(metric, np.float64(a[i]), np.float64(b[i]), i)
+        total += gap * gap
+        # Up to a power of 2, no norm is less than the Euclidean one; and none is less than a gap.
+        if total > radius * radius if metric.power <= EUCLIDEAN else gap > radius:
+            return True
+    return False
 
 
 @reordered
@@ -77,6 +97,5 @@ def _power_sum_floor(a: np.ndarray, b: np.ndarray, power: float, radius: float) 
         term *= (gap if whole > 2 else 1.0) * (gap if whole > 3 else 1.0)
         lower += term
         upper += term * gap
-    return (
-        upper * math.pow(upper / lower, power - whole) if upper > 1 else 0.0
-    )  # The ratio is at most 1.
+    # The ratio is at most 1, so a sum that is not over 1 already cannot get there.
+    return upper * math.pow(upper / lower, power - whole) if upper > 1 else 0.0

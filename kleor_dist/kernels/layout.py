@@ -24,7 +24,8 @@ from kleor_dist.kernels.sketches import Sketches, norms_for, sketch
 
 
 def lay_out(metric: Metric, features: np.ndarray, classes: np.ndarray) -> Layout:
-    norms = norms_for(CPU, metric, CPU.upload(features))
+    features, metric = CPU.upload(features), metric._replace(columns=CPU.upload(metric.columns))
+    norms = norms_for(CPU, metric, features)
     basis = fit_basis(metric, features, norms)
     sketches = sketch(CPU, basis, metric, features, norms)
     class_keys, class_numbers, counts = np.unique(classes, return_inverse=True, return_counts=True)

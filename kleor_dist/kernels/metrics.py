@@ -1,49 +1,39 @@
-"""Which distance a search measures by."""
+"""What a search measures by: a distance, and for a table the scale of each column."""
 
-import math
-from contextlib import suppress
-from numbers import Real
 from typing import NamedTuple
 
-from kleor_dist.errors import InvalidInput
+import numpy as np
 
-# Each norm goes by its power. Cosine, which has none, takes a number that no norm can.
-COSINE, MANHATTAN, EUCLIDEAN, CHEBYSHEV = 0.0, 1.0, 2.0, math.inf
-CALLABLE = "callable"
-_NAMED = {"euclidean": EUCLIDEAN, "cosine": COSINE, "manhattan": MANHATTAN, "chebyshev": CHEBYSHEV}
-_MINKOWSKI = "minkowski-"
+from kleor_dist.arrays import read_only
+
+# The rows of `Metric.columns`. They share one array, as each array adds to every kernel call.
+LOW, RANGE, WEIGHT, HAS_MISSING = range(4)
 
 
 class Metric(NamedTuple):
-    power: float
-    categories: int = 0  # The last features are codes, which differ by 1 or not at all.
+    """A table's features are its raw values, with NaN for a missing one, and numbers first."""
 
-    @classmethod
-    def named(cls, name: str, categories: int = 0) -> "Metric":
-        """`name` is one that `distance_name` gave. Any layout serves a callable."""
-        if name.startswith(_MINKOWSKI):
-            return cls(float(name.removeprefix(_MINKOWSKI)), categories)
-        if categories and name == "cosine":
-            raise InvalidInput("Categories have no cosine distance; choose another distance.")
-        return cls(EUCLIDEAN if name == CALLABLE else _NAMED[name], categories)
+    power: float  # see `distance_names.py`
+    columns: np.ndarray = read_only(np.empty((4, 0)))  # (4, features) for a table
+    categories: int = 0  # The last features are codes, which match or differ.
+    in_range: bool = False  # Every case's numbers lie from LOW to LOW + RANGE.
 
+    @property
+    def is_table(self) -> bool:
+        return self.columns.size > 0
 
-def distance_name(distance: object) -> str:
-    """The name under which a store records a distance, however the user spelt it."""
-    if callable(distance):
-        return CALLABLE
-    power = math.nan
-    if isinstance(distance, str):
-        if distance in _NAMED:
-            return distance
-        with suppress(ValueError):
-            power = float(distance.removeprefix(_MINKOWSKI))
-    elif isinstance(distance, Real) and not isinstance(distance, bool):
-        power = float(distance)
-    if not power >= 1:
-        raise InvalidInput(
-            f"distance must be one of {', '.join(_NAMED)}, a Minkowski power of at least 1, "
-            f"or a callable; not {distance!r}."
-        )
-    names = {named: name for name, named in _NAMED.items()}
-    return names.get(power, f"{_MINKOWSKI}{power}".removesuffix(".0"))
+    def scaled(self, features: np.ndarray) -> np.ndarray:
+        """With a table's numbers in units of their range, times their weight."""
+        if not self.is_table:
+            return features
+        count = features.shape[1] - self.categories
+        lows, ranges, weights, _ = self.columns[:, :count]
+        return np.hstack([(features[:, :count] - lows) / ranges * weights, features[:, count:]])
+
+    def unscaled(self, scaled: np.ndarray) -> np.ndarray:
+        """The inverse, to within rounding. A column that counts for nothing comes back as LOW."""
+        count = scaled.shape[1] - self.categories
+        lows, ranges, weights, _ = self.columns[:, :count]
+        counts = np.isfinite(ranges) & (weights > 0)
+        factors = np.divide(ranges, weights, out=np.zeros(count), where=counts)
+        return np.hstack([scaled[:, :count] * factors + lows, scaled[:, count:]])

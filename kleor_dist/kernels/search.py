@@ -46,6 +46,7 @@ class _Search:
     """A question on a device. What one partition finds limits the search of the next."""
 
     def __init__(self, device: Device, metric: Metric, question: Question) -> None:
+        metric = metric._replace(columns=device.upload(metric.columns))
         self._device, self._metric, self._question = device, metric, question
         given = [question.anchors] + ([] if question.queries is None else [question.queries])
         self._sides = [device.upload(side) for side in given]

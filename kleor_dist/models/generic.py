@@ -42,9 +42,22 @@ class Projection:
         return self.requires_targets or overridden or any(map(takes_targets, functions))
 
     def projector(self, device: str = "auto") -> Projector:
+        """For this package's own use: what a worker calls."""
         return FunctionProjector(self.project)
 
     def project(self, inputs: Any, targets: Any = None) -> np.ndarray:
+        """Project inputs, as a build does its cases.
+
+        Returns:
+            The features, with a row for each input.
+
+        Raises:
+            InvalidInput: The weights do not fit the features, or targets are needed and not given.
+
+        Example:
+            >>> kd.Projection(get_weights=[1, 10]).project([[2.0, 3.0]]).tolist()
+            [[2.0, 30.0]]
+        """
         targets = None if targets is None else to_numpy(targets)
         return self._outputs(to_numpy(inputs), targets).features.view(Tensor)
 
@@ -54,7 +67,15 @@ class Projection:
     def project_dataset(
         self, cases_dataset: Iterable[Any], targets_dataset: Iterable[Any] | None = None
     ) -> list[np.ndarray]:
-        """Each batch, projected."""
+        """Project batch after batch.
+
+        Returns:
+            What `project` gives for each.
+
+        Example:
+            >>> kd.Projection(get_weights=[2]).project_dataset([[[1.0]], [[4.0]]])[1].tolist()
+            [[8.0]]
+        """
         targets = repeat(None) if targets_dataset is None else targets_dataset
         return list(map(self.project, cases_dataset, targets))
 

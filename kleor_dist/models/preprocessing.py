@@ -1,13 +1,12 @@
 """Making images what a model expects: their shape, and the range of their pixels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kleor_dist.errors import InvalidInput
-from kleor_dist.limits import MAX_WIDTH, require_count
 from kleor_dist.models.base import FunctionProjector, Outputs, Projector
 from kleor_dist.models.keras.archives import read_config
 
@@ -63,17 +62,13 @@ def model_input_shape(archive: bytes) -> tuple[int | None, ...]:
     return ()
 
 
-def image_shape(size: Any, model_shape: tuple[int | None, ...]) -> tuple[int, ...] | None:
+def image_shape(
+    size: Sequence[int] | None, model_shape: tuple[int | None, ...]
+) -> tuple[int, ...] | None:
     """The user's size or else the model's, with 0 for a length that neither gives."""
     takes_images = len(model_shape) == 2 or (len(model_shape) == 3 and model_shape[2] in _CHANNELS)
     shape = tuple(length or 0 for length in model_shape) if takes_images else None
     if size is None:
         return shape
-    if np.ndim(size) != 1 or len(size) < 2 or tuple(size[2:]) not in ((), *zip(_CHANNELS)):
-        raise InvalidInput(
-            f"image_size must be (height, width), or that and 1, 3 or 4 channels; not {size!r}."
-        )
-    for length in size:
-        require_count("Each length in image_size", length, MAX_WIDTH)
-    lengths = tuple(map(int, size))
-    return lengths if len(lengths) == 3 else (*lengths, *(shape[2:] if shape else (3,)))
+    channels = size[2:] or (shape[2:] if shape else (3,))
+    return *size[:2], *channels

@@ -1,6 +1,7 @@
 """Between the projection that a user gives and the one that a store records."""
 
 import dataclasses
+import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
-from kleor_dist.errors import InvalidInput
+from kleor_dist.errors import DamagedStore, InvalidInput, StorageError
 from kleor_dist.limits import require_choice
 from kleor_dist.models.base import FunctionProjector, Projector, takes_targets, unprojected
 from kleor_dist.models.generic import Projection
@@ -22,7 +23,8 @@ from kleor_dist.models.keras.projector import KerasProjector
 from kleor_dist.models.keras.runtime import imported_custom_objects
 from kleor_dist.models.networks import ModelProjection
 from kleor_dist.models.preprocessing import PREPROCESSORS, model_input_shape, preprocessed
-from kleor_dist.sources.checks import ClassKeys, Origin, as_classes, as_features, check_finite
+from kleor_dist.schema.batches import ClassKeys
+from kleor_dist.schema.checks import Origin, as_features, check_finite
 from kleor_dist.store.files import describe, ensure_file, read_file
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import File, StoredProjection
@@ -30,8 +32,8 @@ from kleor_dist.store.receipts import NO_PROJECTION
 from kleor_dist.store.upkeep import MODELS
 from kleor_dist.store.zarr_arrays import read_array, write_array
 
-PROBE_ROWS = 4
-_PROBE_TOLERANCE = 1e-2  # Devices differ a little; another function differs a lot.
+SAMPLE_ROWS = 4
+_SAMPLE_TOLERANCE = 1e-2  # Devices differ a little; another function differs a lot.
 
 
 class Features(NamedTuple):
@@ -41,30 +43,33 @@ class Features(NamedTuple):
 
 
 def project(
-    projector: Projector, inputs: np.ndarray, targets: ClassKeys | None, origin: Origin
+    projector: Projector, inputs: np.ndarray, targets: np.ndarray | None, origin: Origin
 ) -> Features:
     """Checked features, and the predicted classes if the projector has any."""
     if projector is not unprojected:
         check_finite(inputs, origin)  # A ReLU can turn NaN into a plausible 0.
         origin = origin._replace(name=f"{origin.name}, as projected")
-    features, scores, device = projector(inputs, targets.as_given if targets else None)
-    predictions: ClassKeys | None
-    if scores is not None and scores.shape[1] > 1:
-        check_finite(scores, origin)
-        predictions = ClassKeys(scores.argmax(axis=1), scores.shape[1])
-    else:
-        predictions = None if scores is None else as_classes(scores, origin)
+    features, scores, device = projector(inputs, targets)
+    predictions = None if scores is None else _predictions(scores, origin)
     return Features(as_features(features, origin), predictions, device)
 
 
+def _predictions(scores: np.ndarray, origin: Origin) -> ClassKeys:
+    """One output is always a probability; `Outputs` says so."""
+    check_finite(scores, origin)
+    if scores.shape[1] > 1:
+        return ClassKeys(scores.argmax(axis=1), scores.shape[1])
+    origin.refuse((scores[:, 0] < 0) | (scores[:, 0] > 1), "the model's output is no probability")
+    return ClassKeys((scores[:, 0] > 0.5).astype(np.int64))
+
+
 @dataclass(frozen=True)
-class Probe:
+class Sample:
     """A few cases put through a projection before the work starts."""
 
     inputs: np.ndarray
-    targets: ClassKeys | None  # if the projection uses them
+    targets: np.ndarray | None  # if the projection uses them
     features: np.ndarray
-    predicts: bool
 
 
 @dataclass(frozen=True)
@@ -138,23 +143,58 @@ class GivenProjection:
         description = f"callable {name}, version {version}"
         return cls(fingerprint, description, uses_targets, projector, device=device)
 
+    @property
+    def projects(self) -> bool:
+        return self.fingerprint != NO_PROJECTION
+
     def projector(self) -> Projector:
         """One that carries the model with it, for use before the store has it."""
         if self.archive is None:
             return preprocessed(self.unstorable or unprojected, self.preprocess)
         return _keras_projector(self, partial(bytes, self.archive), self.device)
 
-    def store(self, storage: Storage, probe: Probe) -> StoredProjection:
+    def store(self, storage: Storage, sample: Sample) -> StoredProjection:
         stored = StoredProjection(
-            self.fingerprint, self.description, probe.features[0].nbytes, preprocess=self.preprocess
+            self.fingerprint,
+            self.description,
+            sample.features[0].nbytes,
+            preprocess=self.preprocess,
         )
         if self.archive is None:
-            arrays = {"probe_inputs": probe.inputs, "probe_features": probe.features}
-            arrays |= {"probe_targets": probe.targets.as_given} if probe.targets else {}
+            arrays = {"sample_inputs": sample.inputs, "sample_features": sample.features}
+            arrays |= {} if sample.targets is None else {"sample_targets": sample.targets}
             return replace(stored, **{k: write_array(storage, "probes", arrays[k]) for k in arrays})
         model = describe(f"{MODELS}/{digest(self.archive)}.keras", self.archive)
         ensure_file(storage, model, self.archive)
         return replace(stored, model=model, layer=self.layer, weighting=self.weighting)
+
+
+class ModelFile(NamedTuple):
+    """A model as the command line and job files give it."""
+
+    path: str
+    layer: Layer = None  # by default the last build's, or else "penultimate"
+
+    def projection(self, stored: StoredProjection | None) -> ModelProjection:
+        kept = stored.layer if stored and stored.model and not stored.weighting else "penultimate"
+        return ModelProjection(self.path, kept if self.layer is None else self.layer, None)
+
+
+class KeptModel(ModelProjection):
+    """The model that a store holds, for a build that is given no other."""
+
+    def __init__(self, storage: Storage, stored: StoredProjection, model: File) -> None:
+        weighting = WEIGHTINGS[stored.weighting] if stored.weighting else None
+        super().__init__(
+            re.sub(", (layer |inputs).*", "", stored.description), stored.layer, weighting
+        )
+        try:
+            self._archive = _read_model(storage, model)
+        except DamagedStore as error:
+            raise StorageError(f"{error} Give the model again (--model) to repair it.") from error
+
+    def archive(self) -> bytes:
+        return self._archive
 
 
 def _input_shape(projection: ModelProjection, archive: bytes | None) -> tuple[int | None, ...]:
@@ -194,15 +234,14 @@ def require_same_projection(
     storage: Storage, stored: StoredProjection | None, given: GivenProjection
 ) -> None:
     """Refuse a projection that would put queries in another space than the cases."""
-    if stored and stored.probe_inputs and stored.probe_features and given.unstorable:
-        expected = read_array(storage, stored.probe_features)
-        inputs = read_array(storage, stored.probe_inputs)
-        origin, kept = Origin("The stored probes"), stored.probe_targets
-        targets = as_classes(read_array(storage, kept), origin) if kept else None
+    if stored and stored.sample_inputs and stored.sample_features and given.unstorable:
+        expected = read_array(storage, stored.sample_features)
+        inputs = read_array(storage, stored.sample_inputs)
+        targets = read_array(storage, stored.sample_targets) if stored.sample_targets else None
         projector = preprocessed(given.unstorable, given.preprocess)
-        features = project(projector, inputs, targets, origin).features
-        # Against the probes' spread, as a large offset would hide any difference.
-        allowed = _PROBE_TOLERANCE * np.ptp(expected, axis=0).max() + 1e-6 * np.abs(expected).max()
+        features = project(projector, inputs, targets, Origin("The stored sample")).features
+        # Against the sample's spread, as a large offset would hide any difference.
+        allowed = _SAMPLE_TOLERANCE * np.ptp(expected, axis=0).max() + 1e-6 * np.abs(expected).max()
         same = features.shape == expected.shape and np.abs(features - expected).max() <= allowed
     else:
         same = given.fingerprint == (stored.fingerprint if stored else NO_PROJECTION)

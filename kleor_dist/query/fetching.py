@@ -2,7 +2,7 @@
 
 import uuid
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -10,21 +10,28 @@ from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
 from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
-from kleor_dist.query.projecting import query_reading
-from kleor_dist.schema import TableSchema
+from kleor_dist.kernels.metrics import Metric
+from kleor_dist.query.reading import encode_alone, query_reading
+from kleor_dist.schema.checks import with_stand_ins
+from kleor_dist.schema.features import to_rows
+from kleor_dist.schema.records import Schema
 from kleor_dist.sources import open_source
 from kleor_dist.sources.base import Source
-from kleor_dist.sources.checks import with_stand_ins
 from kleor_dist.sources.files import FileSource
 from kleor_dist.store.catalog import Catalog
-from kleor_dist.store.features import searched_features, to_cells
+from kleor_dist.store.features import search_metric, searched_features
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Contents, Shard
 from kleor_dist.store.versions import reading_version
 
+if TYPE_CHECKING:
+    import dask.array
+
 
 def reopen_source(contents: Contents, source: Any) -> Source:
-    reading = replace(query_reading(contents, {}), skip_errors=contents.reading.skip_errors)
+    reading = replace(
+        query_reading(contents, {}), metadata=(), skip_errors=contents.reading.skip_errors
+    )
     return open_source(source, reading)
 
 
@@ -40,24 +47,16 @@ def fetch_cases(catalog: Catalog, source: Source | None, rows: npt.ArrayLike) ->
             "The cases were not files, and no store holds them; "
             "pass them as open_index(..., source=)."
         )
-    if skipped := skipped_rows(catalog):
-        cases[np.isin(np.asarray(rows), list(skipped))] = np.ma.masked
+    if catalog.skipped:
+        cases[np.isin(np.asarray(rows), list(catalog.skipped))] = np.ma.masked
     return cases
-
-
-def skipped_rows(catalog: Catalog) -> dict[int, str]:
-    return {
-        int(first) + offset: reason
-        for shard, first in zip(catalog.contents.shards, catalog.first_rows, strict=False)
-        for offset, reason in shard.skipped
-    }
 
 
 def _from_features(catalog: Catalog, shard: Shard, offsets: np.ndarray) -> np.ndarray:
     """Without a projection, the features hold the cases exactly."""
     features = catalog.read(shard.features).take(offsets, axis=0)
-    if table := catalog.contents.table:
-        return to_cells(features, shard.columns, table)
+    if shard.columns:
+        return to_rows(features, shard.columns, catalog.contents.schema)
     return features.astype(shard.input_dtype).reshape(len(offsets), *shard.input_shape)
 
 
@@ -65,10 +64,11 @@ def _from_source(catalog: Catalog, source: Source, shard: Shard, offsets: np.nda
     try:
         if shard.images and isinstance(source, FileSource):
             return _images(source, shard, catalog.read(shard.images), offsets)
-        inputs = source.fetch(shard.file, shard.offset, shard.offset + shard.rows).inputs
+        raw = source.fetch(shard.file, shard.offset, shard.offset + shard.rows)
+        inputs = None if raw is None else encode_alone(catalog, raw, source.reading).inputs
     except InvalidInput as error:
         raise _changed(shard.file, f" {error}") from error
-    if len(inputs) != shard.rows:
+    if inputs is None or len(inputs) != shard.rows:
         raise _changed(shard.file)
     inputs = with_stand_ins(inputs, dict(shard.skipped))
     if digest(inputs) != shard.input_digest:
@@ -99,12 +99,19 @@ def _changed(file: str, cause: str = "") -> SourceChanged:
     )
 
 
-def feature_array(catalog: Catalog) -> Any:
+def feature_array(catalog: Catalog) -> "dask.array.Array":
     import dask.array
 
     width, contents = catalog.first_shard.features.shape[1:], catalog.contents
     dtype = np.result_type(*{shard.features.dtype for shard in contents.shards})
-    read = partial(_read_features, catalog.storage, catalog.manifest.version, dtype, contents.table)
+    read = partial(
+        _read_features,
+        catalog.storage,
+        catalog.manifest.version,
+        dtype,
+        contents.schema,
+        search_metric(contents),
+    )
     name = f"features-{uuid.uuid4().hex}"
     graph = {(name, n, 0): (partial(read, shard),) for n, shard in enumerate(contents.shards)}
     chunks = tuple(shard.rows for shard in contents.shards), width
@@ -112,7 +119,7 @@ def feature_array(catalog: Catalog) -> Any:
 
 
 def _read_features(
-    storage: Storage, version: int, dtype: np.dtype, table: TableSchema | None, shard: Shard
+    storage: Storage, version: int, dtype: np.dtype, schema: Schema, metric: Metric, shard: Shard
 ) -> np.ndarray:
     with reading_version(storage, version):
-        return searched_features(storage, shard, table).astype(dtype)
+        return metric.scaled(searched_features(storage, shard, schema)).astype(dtype)

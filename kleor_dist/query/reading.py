@@ -1,127 +1,195 @@
-"""Queries from files and data frames, read as a version's cases were."""
+"""Queries from files, frames and arrays, read as a version's cases were."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.log import log
-from kleor_dist.query.projecting import query_reading, require_raw_pixels, shape_queries
-from kleor_dist.schema import Column, TableSchema
-from kleor_dist.sources import as_paths, is_frame
-from kleor_dist.sources.base import Batch, Part, ShardSize
-from kleor_dist.sources.checks import Origin, as_array
-from kleor_dist.sources.files import FileSource
+from kleor_dist.options import FileOptions, checked
+from kleor_dist.query.classes import class_kinds
+from kleor_dist.schema.batches import Batch, RawBatch, join
+from kleor_dist.schema.checks import Origin, as_array
+from kleor_dist.schema.encoding import encode
+from kleor_dist.schema.features import UNSEEN, codes_of
+from kleor_dist.schema.forms import NO_VALUE
+from kleor_dist.schema.inference import infer_schema
+from kleor_dist.schema.profiles import Profile, merge, profile_of
+from kleor_dist.schema.reading import Reading
+from kleor_dist.schema.records import Column, Kind, Schema
+from kleor_dist.sources import as_paths, is_table
+from kleor_dist.sources.base import Part, ShardSize
+from kleor_dist.sources.files import Files, FileSource
 from kleor_dist.store.catalog import Catalog
-from kleor_dist.store.features import to_cells, to_features
 from kleor_dist.store.fs import Location
 from kleor_dist.store.manifest import Contents
 
+QUERIES = "The queries"
+_LISTED_FILES = 5
+_NO_VALUE = re.compile(NO_VALUE)
 
-class QueryFiles(NamedTuple):
+
+def query_reading(
+    contents: Contents, roles: dict[str, str], file_options: Mapping[str, Any] | None = None
+) -> Reading:
+    cases, own = contents.reading, checked(FileOptions, file_options or {})
+    return replace(
+        cases,
+        roles=roles,
+        features=contents.schema.names or cases.features,
+        categorical=(),
+        skip_errors=False,
+        indexed_roles=cases.roles,
+        **{name: own[name] for name in file_options or ()},
+    )
+
+
+def query_schema(catalog: Catalog, profile: Profile, reading: Reading) -> Schema:
+    """The version's, but for what is the queries' own: their ids, labels and metadata."""
+    cases = catalog.contents.schema
+    if cases.columns:
+        profile = replace(profile, columns={}, left_out={})
+    own = infer_schema(profile, reading)
+    return replace(
+        cases,
+        columns=cases.columns or own.columns,  # Arrays can be asked about from a table.
+        vectors=own.vectors,
+        metadata=tuple(replace(column, kind=Kind.TEXT) for column in cases.metadata),
+        roles=own.roles | class_kinds(catalog.classes, own.roles),
+        decimal_commas=cases.decimal_commas and not reading.decimal,
+    )
+
+
+@dataclass(frozen=True)
+class QueryFiles:
     parts: Sequence[Part]
+    schema: Schema
+    reading: Reading
 
     @classmethod
     def open(
         cls,
-        contents: Contents,
+        catalog: Catalog,
         locations: Sequence[Location],
-        roles: dict[str, str],
+        reading: Reading,
         size: ShardSize,
         skip: str = "",
     ) -> "QueryFiles":
-        if contents.reading.image_shape:
-            roles = {"labels": "labels"} | roles
-        source = FileSource(locations, query_reading(contents, roles), skip)
+        if of_images := catalog.contents.reading.image_shape:
+            reading = replace(reading, roles={"labels": "labels"} | reading.roles)
+        source = FileSource(locations, reading, skip)
         files = source.list()
-        if source.reading.image_shape and not contents.reading.image_shape:
+        if source.reading.image_shape and not of_images:
             raise InvalidInput(
                 "The cases were not image files, so nothing says how to turn images into queries; "
                 "give the queries in the cases' form."
             )
-        found = cls([part for file in files.items() for part in source.split(size, *file)])
-        if not found.count_queries():
+        for name, why in list(source.passed_over.items())[:_LISTED_FILES]:
+            log.warning("Passed over %s: %s.", name, why)
+        surveys = {file: found for file in files if (found := source.survey(file)).rows}
+        if not surveys:
             raise InvalidInput("The query files hold no queries.")
-        return found
+        schema = query_schema(catalog, merge(each.profile for each in surveys.values()), reading)
+        parts = [
+            part
+            for file, survey in surveys.items()
+            for part in source.split(size, file, files[file], survey.shaped_by(schema))
+        ]
+        return cls(parts, schema, source.reading)
 
-    def count_queries(self) -> int:
+    def __len__(self) -> int:
         return sum(part.extent.rows for part in self.parts)
 
-    def batches(self) -> Iterator[tuple[Origin, Batch]]:
+    def batches(self) -> Iterator[Batch]:
         for part in self.parts:
-            for batch in part.read():
-                yield Origin(part.extent.file, batch.offset), batch
+            for raw in part.read(self.reading):
+                yield _encode(raw, self.schema, self.reading)
 
 
-def read_queries(contents: Contents, inputs: Any, target_column: str | None) -> Batch:
+def read_queries(catalog: Catalog, inputs: Any, target_column: str | None) -> Batch:
     """Whatever `Index.explain` was given, as one batch."""
-    roles = {"targets": target_column or "targets", "ids": "ids"}
+    contents, roles = catalog.contents, {"targets": target_column or "targets", "ids": "ids"}
+    reading = query_reading(contents, roles, inputs.options if isinstance(inputs, Files) else None)
     if paths := as_paths(inputs):
-        files = QueryFiles.open(contents, paths, roles, ShardSize())
-        batches = [batch for _, batch in files.batches()]
-        shared = set.intersection(*(set(batch.columns) for batch in batches))
-        columns = {role: np.concatenate([b.columns[role] for b in batches]) for role in shared}
-        joined = np.concatenate([as_shown(contents, batch) for batch in batches])
-        return read_queries(contents, joined, None)._replace(columns=columns)
-    if hasattr(inputs, "to_frame") and contents.table:  # One row of a pandas frame.
+        return join(list(QueryFiles.open(catalog, paths, reading, ShardSize()).batches()))
+    if hasattr(inputs, "to_frame") and contents.schema.columns:  # One row of a pandas frame.
         inputs = inputs.to_dict()
     if isinstance(inputs, dict):
-        inputs = {name: cells if np.ndim(cells) else [cells] for name, cells in inputs.items()}
-    elif not is_frame(inputs):
-        if target_column:
-            raise InvalidInput(f"An array has no column {target_column!r}; pass the targets.")
-        if contents.table is None:
-            return Batch(0, as_array(inputs, "The queries"), {})
-        inputs = _named(inputs, contents.table.names)
-    return _read_frame(contents, inputs, roles)
-
-
-def searchable(catalog: Catalog, batch: Batch, *, projected: bool) -> tuple[Batch, np.ndarray]:
-    """The queries as a result keeps them, and as the projection or the search takes them."""
-    contents, like = catalog.contents, catalog.first_shard
-    if projected:
-        return batch, shape_queries(batch.inputs, like.features.shape[1:])
-    if contents.table and not contents.projection and len(batch.inputs):
-        if not batch.table:  # From an array file.
-            batch = read_queries(contents, batch.inputs, None)._replace(columns=batch.columns)
-        _warn_of_unseen(batch.table, contents.table)
-        return batch, to_features(batch.inputs, batch.table, contents.table)
-    queries = shape_queries(batch.inputs, like.input_shape)
-    if contents.reading.image_shape and len(queries):
-        require_raw_pixels(queries)
-    return batch, queries
-
-
-def _warn_of_unseen(columns: Sequence[Column], table: TableSchema) -> None:
-    known = {column.name: column.categories or () for column in table.columns}
-    for column in columns:
-        if unseen := set(column.categories or ()).difference(known[column.name]):
-            log.warning("No case has %s %r, so it matches none.", column.name, min(unseen))
-
-
-def as_shown(contents: Contents, batch: Batch) -> np.ndarray:
-    """The queries in the form of `Index.cases`."""
-    if contents.table and batch.table:
-        return to_cells(batch.inputs, batch.table, contents.table)
-    return shape_queries(batch.inputs, contents.shards[0].input_shape)
-
-
-def _named(rows: Any, names: Sequence[str]) -> dict[str, Any]:
-    cells = np.asarray(rows, object if isinstance(rows, list | tuple) else None)
-    if cells.shape[1:] != (len(names),) and cells.shape != (0,):
-        raise InvalidInput(
-            f"The queries have shape {cells.shape}, but this index takes a data frame, or rows "
-            f"of its {len(names)} columns in order."
+        inputs = {name: values if np.ndim(values) else [values] for name, values in inputs.items()}
+    if is_table(inputs):
+        return _read_table(catalog, inputs, reading)
+    if target_column:
+        raise InvalidInput(f"An array has no column {target_column!r}; pass the targets.")
+    if contents.schema.columns:
+        rows = (
+            np.array(inputs, object)
+            if isinstance(inputs, list | tuple)
+            else as_array(inputs, QUERIES)
         )
-    return dict(zip(names, cells.reshape(-1, len(names)).T, strict=True))
+        raw = RawBatch(Origin(QUERIES), len(np.atleast_1d(rows)), rows)
+        return _encode(raw, contents.schema, reading)
+    return Batch(Origin(QUERIES), as_array(inputs, QUERIES))
 
 
-def _read_frame(contents: Contents, frame: Any, roles: dict[str, str]) -> Batch:
-    from kleor_dist.sources.frames import HeldTable
+def _read_table(catalog: Catalog, table: Any, reading: Reading) -> Batch:
+    from kleor_dist.sources.frames import FrameReader
 
-    frame = frame.compute() if hasattr(frame, "to_delayed") else frame
-    table = HeldTable(frame, query_reading(contents, roles), "The queries")
-    if not (count := table.count()):
-        return Batch(0, np.empty(0), {})
-    return next(table.batches(0, count, count))
+    table = table.compute() if hasattr(table, "to_delayed") else table
+    reader = FrameReader(table, reading, QUERIES)
+    if not len(reader):
+        return Batch(Origin(QUERIES), np.empty(0))
+    (raw,) = reader.batches(0, len(reader), len(reader))
+    return encode_alone(catalog, raw, reading)
+
+
+def encode_alone(catalog: Catalog, raw: RawBatch, reading: Reading) -> Batch:
+    """Of a batch that is all the queries there are."""
+    unsettled = dataclasses.replace(raw, columns={}) if catalog.contents.schema.columns else raw
+    return _encode(raw, query_schema(catalog, profile_of(unsettled, reading), reading), reading)
+
+
+def _encode(raw: RawBatch, schema: Schema, reading: Reading) -> Batch:
+    """An array gives a table's columns in order."""
+    if raw.inputs is not None and schema.columns:
+        if raw.inputs.shape[1:] != (len(schema.columns),) and raw.inputs.shape != (0,):
+            raise InvalidInput(
+                f"{raw.origin.name}: the shape is {raw.inputs.shape}, but this index takes a data "
+                f"frame, or rows of its {len(schema.columns)} columns in order."
+            )
+        columns = dict(
+            zip(schema.names, raw.inputs.reshape(-1, len(schema.columns)).T, strict=True)
+        )
+        raw = dataclasses.replace(raw, inputs=None, columns=raw.columns | columns)
+    batch = encode(raw, schema, reading)
+    for position, column in enumerate(schema.columns):
+        if column.is_category and not column.literal:
+            batch = _with_no_value_matched(batch, position, column)
+    return batch
+
+
+def _with_no_value_matched(batch: Batch, position: int, column: Column) -> Batch:
+    """pandas reads a file's NA as missing, so one table has NA as a file and NaN as a frame.
+
+    Where the cases have only one of the two, a query that has the other means the same.
+    """
+    codes, own = batch.inputs[:, position], batch.columns[position]
+    spellings = own.categories or ()
+    if column.missing:
+        words = [code for code, name in enumerate(spellings) if _NO_VALUE.fullmatch(name)]
+        known = codes_of(own, column) if words else []
+        codes[np.isin(codes, [code for code in words if known[code] == UNSEEN])] = np.nan
+    elif (
+        np.isnan(codes).any()
+        and len(names := [*filter(_NO_VALUE.fullmatch, column.categories)]) == 1
+    ):
+        log.warning("Some queries lack %s; that is taken for the cases' %r.", column.name, *names)
+        codes[np.isnan(codes)] = len(spellings)
+        columns = list(batch.columns)
+        columns[position] = replace(own, categories=(*spellings, *names))
+        return dataclasses.replace(batch, columns=tuple(columns))
+    return batch

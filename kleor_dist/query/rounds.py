@@ -1,13 +1,14 @@
 """Each method as a chain of rounds of the one search."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.kernels.candidates import Candidates, Question, Work
+from kleor_dist.query.methods import Method
 from kleor_dist.query.scheduling import Nearest
 
 
@@ -37,40 +38,55 @@ class Answer(NamedTuple):
             rows, distances, distances.copy(), rows[:, 0].copy(), distances[:, 0].copy(), Work()
         )
 
+    def clear(self, queries: np.ndarray) -> None:
+        """Take their answers from the queries that are flagged."""
+        self.rows[queries] = self.nun_rows[queries] = -1
+        self.distances[queries] = self.dist_to_nuns[queries] = self.nun_distances[queries] = np.inf
+
     @classmethod
     def join(cls, blocks: Sequence["Answer"]) -> "Answer":
         *columns, works = zip(*blocks, strict=True)
         return cls._make([*map(np.concatenate, columns), Work.total(works)])
 
 
-def semi_factuals(
-    nearest: Nearest, queries: Queries, *, within_ball: bool = False, counting: bool = False
-) -> Answer:
+def answer(method: Method, nearest: Nearest, queries: Queries) -> Answer:
+    if method.finds_semi_factuals:
+        return _semi_factuals(method, nearest, queries)
+    if method.finds_nun:
+        found = _nearest_unlike(nearest, queries, queries.k)
+        return _neighbours(found)._replace(
+            nun_rows=found.rows[:, 0], nun_distances=found.distances[:, 0]
+        )
+    question = Question(k=queries.k, anchors=queries.features, excluded=queries.excluded)
+    return _neighbours(nearest(question))
+
+
+def _semi_factuals(method: Method, nearest: Nearest, queries: Queries) -> Answer:
     """Round 1 finds the NUN over all cases; only then can round 2 look around it."""
-    features, classes, excluded, k, _ = queries
     nuns = _nearest_unlike(nearest, queries, 1, with_features=True)
-    nun_rows, radii = nuns.rows[:, 0], nuns.distances[:, 0]
-    ball = radii if within_ball else None
+    nun_rows, nun_distances = nuns.rows[:, 0], nuns.distances[:, 0]
     found = nearest(
-        Question(k, nuns.features[:, 0], classes, True, excluded, features, ball, counting)
+        Question(
+            k=queries.k,
+            anchors=nuns.features[:, 0],
+            classes=queries.classes,
+            same_class=True,
+            excluded=queries.excluded,
+            queries=queries.features,
+            radii=nun_distances if method.nearer_than_nun else None,
+            counting=method.counts_features,
+        )
     )
-    alone = nun_rows < 0  # The only unlike case was excluded.
-    found.rows[alone], found.query_distances[alone], found.distances[alone] = -1, np.inf, np.inf
-    work = Work.total([nuns.work, found.work])
-    return Answer(found.rows, found.query_distances, found.distances, nun_rows, radii, work)
-
-
-def counterfactuals(nearest: Nearest, queries: Queries) -> Answer:
-    found = _nearest_unlike(nearest, queries, queries.k)
-    return _neighbours(found)._replace(
-        nun_rows=found.rows[:, 0], nun_distances=found.distances[:, 0]
+    answer = Answer(
+        rows=found.rows,
+        distances=found.query_distances,
+        dist_to_nuns=found.distances,
+        nun_rows=nun_rows,
+        nun_distances=nun_distances,
+        work=Work.total([nuns.work, found.work]),
     )
-
-
-def similar_cases(nearest: Nearest, queries: Queries) -> Answer:
-    return _neighbours(
-        nearest(Question(queries.k, queries.features, None, False, queries.excluded))
-    )
+    answer.clear(nun_rows < 0)  # The only unlike case was excluded.
+    return answer
 
 
 def _neighbours(found: Candidates) -> Answer:
@@ -81,15 +97,22 @@ def _neighbours(found: Candidates) -> Answer:
 def _nearest_unlike(
     nearest: Nearest, queries: Queries, k: int, with_features: bool = False
 ) -> Candidates:
-    features, classes, excluded, _, against = queries
-    rule = (classes, False) if against is None else (against, True)
-    question = Question(k, features, *rule, excluded, with_features=with_features)
+    against = queries.against
+    classes = queries.classes if against is None else against
+    question = Question(
+        k=k,
+        anchors=queries.features,
+        classes=classes,
+        same_class=against is not None,
+        excluded=queries.excluded,
+        with_features=with_features,
+    )
     found = nearest(question)
     lacking = found.rows[:, 0] < 0
     if lacking.any():
-        lacking = nearest(question._replace(excluded=np.full_like(excluded, -1))).rows[:, 0] < 0
+        lacking = nearest(replace(question, excluded=np.full(len(classes), -1))).rows[:, 0] < 0
     if lacking.any():
-        key = rule[0][lacking][0].item()
+        key = classes[lacking][0].item()
         raise InvalidInput(
             f"No unlike case exists: none has another class than {key!r}, so there is no nearest "
             "unlike neighbour. Index cases of at least two classes."
@@ -97,12 +120,3 @@ def _nearest_unlike(
             else f"No case has class {key!r}; give against a class that the index holds."
         )
     return found
-
-
-METHODS: dict[str, Callable[[Nearest, Queries], Answer]] = {
-    "global-sim": partial(semi_factuals, within_ball=True),
-    "sim-miss": semi_factuals,
-    "attr-sim": partial(semi_factuals, counting=True),
-    "counterfactual": counterfactuals,
-    "similar": similar_cases,
-}

@@ -17,12 +17,14 @@ from kleor_dist.execution.runners import InProcess, Result, Runner, Worker, run_
 from kleor_dist.kernels.candidates import Candidates, Question, join, merge
 from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.custom import CustomDistance, search_by
-from kleor_dist.kernels.metrics import CALLABLE, COSINE, EUCLIDEAN, Metric
+from kleor_dist.kernels.distance_names import CALLABLE, COSINE, EUCLIDEAN
+from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.kernels.search import search
 from kleor_dist.limits import require_choice
 from kleor_dist.query.partition_cache import RESIDENT_SHARE, is_resident, resident
 from kleor_dist.store.catalog import Catalog
+from kleor_dist.store.features import search_metric
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import StoredPartition
 
@@ -96,12 +98,12 @@ class SearchScope:
             for partition in sorted(contents.partitions, key=lambda partition: -partition.rows)
         ]
         return cls(
-            catalog.storage,
-            Metric.named(contents.distance, contents.categories),
-            CustomDistance(distance) if contents.distance == CALLABLE else None,
-            device,
-            np.result_type(np.float32, *{shard.features.dtype for shard in contents.shards}),
-            tuple(partitions),
+            storage=catalog.storage,
+            metric=search_metric(contents),
+            custom=CustomDistance(distance) if contents.distance == CALLABLE else None,
+            device=device,
+            dtype=np.result_type(np.float32, *{shard.features.dtype for shard in contents.shards}),
+            partitions=tuple(partitions),
         )
 
     @property
@@ -147,6 +149,10 @@ class Searcher:
         one_card = whole.device == "cuda" and isinstance(runner, InProcess)
         self._runner, self._whole = InProcess(1) if one_card else runner, whole
         self._holders: dict[str, str] = {}
+
+    @property
+    def metric(self) -> Metric:
+        return self._whole.metric
 
     def run(self, method: Callable[[Nearest, Asked], Result], request: Asked) -> list[Result]:
         """Apply a chain of rounds to consecutive blocks of the request."""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kleor_dist.report.lines import Case, Line, as_pictures, as_series, changes, places
+from kleor_dist.query.lookup import Case
+from kleor_dist.report.lines import Line, as_pictures, as_series, changes, places
 from kleor_dist.report.wording import spell
-from kleor_dist.schema import TableSchema
+from kleor_dist.schema.records import Schema
 
 SHOWN_FEATURES = 8
 SHOWN_CHANNELS = 8
@@ -16,22 +17,22 @@ _THUMBNAIL, _LOSSLESS_SIDE = (160, 160), 64
 _SERIES_POINTS = 200
 
 
-class Way(NamedTuple):
+class FeaturePath(NamedTuple):
     """One feature, from the query through each of the other cases."""
 
     name: str
     texts: list[str]
-    places: list[float]
+    places: list[float | None]  # None for a missing number
 
 
-def ways(table: TableSchema, cases: list[Case]) -> tuple[list[Way], int]:
+def feature_paths(table: Schema, cases: list[Case]) -> tuple[list[FeaturePath], int]:
     """Of the features that differ most among cases that have values; and how many more differ."""
     rows = [case.values for case in cases if case.values is not None]
     differing = changes(table, *rows)
     found = []
     for column, position, _ in differing[:SHOWN_FEATURES]:
         values = [row[position] for row in rows]
-        found.append(Way(column.name, spell(values), places(column, values)))
+        found.append(FeaturePath(column.name, spell(values), places(column, values)))
     return found, len(differing) - len(found)
 
 

@@ -3,17 +3,22 @@
 import io
 import textwrap
 from collections.abc import Sequence
+from itertools import islice
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from kleor_dist.report.drawings import SHOWN_CHANNELS, pictures, ways
-from kleor_dist.report.lines import Case, Line, as_series
-from kleor_dist.schema import TableSchema
+from kleor_dist.query.lookup import Case
+from kleor_dist.report.drawings import SHOWN_CHANNELS, feature_paths, pictures
+from kleor_dist.report.lines import Line, as_series
+from kleor_dist.report.wording import spell
+from kleor_dist.schema.records import Schema
 
 _QUERY, _FOUND, _NUN = "#1f2933", "#0072b2", "#d55e00"
+_MISSING_PLACE = 1.25
+_SHOWN_METADATA = 2
 
 
 class _ShownFigure(Figure):
@@ -25,7 +30,7 @@ class _ShownFigure(Figure):
         return picture.getvalue()
 
 
-def draw(lines: Sequence[Line], kind: str, table: TableSchema | None) -> Figure:
+def draw(lines: Sequence[Line], kind: str, table: Schema | None) -> Figure:
     columns = len(lines[0].cases) if kind == "image" else 1
     width, height = (1.7 * columns, 1.9) if kind == "image" else (9.0, 3.2 if table else 2.2)
     with mpl.rc_context({"text.parse_math": False, "font.size": 8}):  # "$5" is no formula.
@@ -36,7 +41,7 @@ def draw(lines: Sequence[Line], kind: str, table: TableSchema | None) -> Figure:
                 _draw_images(row, line)
                 continue
             if kind == "table" and table:
-                _draw_ways(row[0], line, table)
+                _draw_paths(row[0], line, table)
             else:
                 _draw_series(row[0], line)
             _add_legend(row[0], line)
@@ -50,8 +55,9 @@ def _colour(line: Line, case: Case) -> str:
 def _caption(case: Case) -> str:
     if case.why_empty:
         return "\n".join(textwrap.wrap(case.why_empty, 26))
-    name = f"{case.name}"[-26:]
-    return name if case.predicted is None else f"{name}\nclass {case.predicted}"
+    lines = [f"{case.name}"[-26:], *[f"class {case.predicted}"] * (case.predicted is not None)]
+    metadata = (f"{name} {spell([value])[0]}" for name, value in case.metadata.items())
+    return "\n".join([*lines, *(text[:26] for text in islice(metadata, _SHOWN_METADATA))])
 
 
 def _draw_images(row: Sequence[Axes], line: Line) -> None:
@@ -72,18 +78,22 @@ def _draw_series(axes: Axes, line: Line) -> None:
             axes.plot(as_series(case.values)[:, :SHOWN_CHANNELS], color=_colour(line, case), lw=1)
 
 
-def _draw_ways(axes: Axes, line: Line, table: TableSchema) -> None:
+def _draw_paths(axes: Axes, line: Line, table: Schema) -> None:
     cases = [case for case in line.cases if case.values is not None]
-    found, more = ways(table, cases)
-    for height, way in enumerate(found):
-        axes.plot(way.places, [height] * len(cases), color="lightgrey", zorder=1)
-        for case, place in zip(cases, way.places, strict=True):
+    found, more = feature_paths(table, cases)
+    for height, path in enumerate(found):
+        places = [_MISSING_PLACE if place is None else place for place in path.places]
+        axes.plot(places, [height] * len(cases), color="lightgrey", zorder=1)
+        for case, place in zip(cases, places, strict=True):
             size = 90 if case is line.query else 20 if case is line.nun else 50
             axes.scatter(place, height, size, _colour(line, case), zorder=2)
-    names = [f"{way.name}: {' → '.join(way.texts)}" for way in found]
+    names = [f"{path.name}: {' → '.join(path.texts)}" for path in found]
     axes.set_yticks(range(len(found)), names, parse_math=False)
-    axes.set_xticks([0, 1], ["lowest, or same category", "highest, or another"])
-    axes.set(xlim=(-0.05, 1.05), ylim=(len(found) - 0.5 if found else 0.5, -0.5))
+    ticks = {0.0: "lowest, or\nsame category", 1.0: "highest, or\nanother"}
+    if any(None in path.places for path in found):
+        ticks[_MISSING_PLACE] = "missing"
+    axes.set_xticks(list(ticks), list(ticks.values()))
+    axes.set(xlim=(-0.05, max(ticks) + 0.05), ylim=(len(found) - 0.5 if found else 0.5, -0.5))
     axes.set_xlabel(f"and {more} more that differ less" if more else "")
 
 

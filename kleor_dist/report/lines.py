@@ -1,24 +1,16 @@
 """What a figure or page shows of one query."""
 
-from collections.abc import Iterator
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kleor_dist.schema import Column, TableSchema
+from kleor_dist.query.lookup import Case, CaseLookup
+from kleor_dist.schema.features import to_number
+from kleor_dist.schema.records import Column, Schema
 
 KINDS = ("image", "series", "table")
 _MIN_IMAGE_SIDE, _MAX_IMAGE_ASPECT = 8, 4
-
-
-class Case(NamedTuple):
-    heading: str
-    name: Any = None  # its id
-    predicted: Any = None
-    label: Any = None
-    distance: float | None = None  # to the query
-    values: np.ndarray | None = None  # None for an empty slot, or a case that is out of reach
-    why_empty: str = ""
 
 
 class Line(NamedTuple):
@@ -39,12 +31,15 @@ class Line(NamedTuple):
 class Change(NamedTuple):
     column: Column
     position: int
-    size: float  # as a share of the column's range
+    size: float  # as a share of the column's range, times its weight
 
 
-def kind_of(shape: tuple[int, ...], table: TableSchema | None) -> str:
+def kind_of(lookup: CaseLookup) -> str:
     """Two axes are an image, unless they look more like steps and channels."""
-    if table:
+    shape = lookup.catalog.first_shard.input_shape
+    if lookup.catalog.contents.reading.image_shape:
+        return "image"
+    if lookup.table:
         return "table"
     if len(shape) == 2:
         short, long = sorted(shape)
@@ -52,30 +47,42 @@ def kind_of(shape: tuple[int, ...], table: TableSchema | None) -> str:
     return "image" if len(shape) == 3 and {shape[0], shape[2]} & {1, 3, 4} else "series"
 
 
-def changes(table: TableSchema, start: np.ndarray, *ends: np.ndarray) -> list[Change]:
+def is_missing(value: Any) -> bool:
+    return bool(value is None or value != value)
+
+
+def changes(table: Schema, start: np.ndarray, *ends: np.ndarray) -> list[Change]:
     """The columns in which any of `ends` differs from `start`, the largest first."""
-
-    def sized() -> Iterator[Change]:
-        for position, column in enumerate(table.columns):
-            if others := [end[position] for end in ends if end[position] != start[position]]:
-                if column.categories is not None:
-                    yield Change(column, position, 1.0)
-                else:
-                    span, gap = (
-                        column.high - column.low,
-                        max(abs(o - start[position]) for o in others),
-                    )
-                    yield Change(column, position, gap / span if span else 0.0)
-
-    return sorted(sized(), key=lambda change: -change.size)
+    found, others = [], [end.tolist() for end in ends]
+    for position, (column, value) in enumerate(zip(table.columns, start.tolist(), strict=True)):
+        if gaps := [
+            _gap(column, value, row[position]) for row in others if _differ(value, row[position])
+        ]:
+            found.append(Change(column, position, max(gaps) * column.weight))
+    return sorted(found, key=lambda change: -change.size)
 
 
-def places(column: Column, values: list[Any]) -> list[float]:
-    """Where values lie from 0 to 1: in the column's range, or at 1 for another category."""
-    if column.categories is not None:
-        return [float(value != values[0]) for value in values]
-    low, high = min(column.low, *values), max(column.high, *values)
-    return [(value - low) / (high - low or 1) for value in values]
+def _differ(a: Any, b: Any) -> bool:
+    return bool(a != b) and not (is_missing(a) and is_missing(b))
+
+
+def _gap(column: Column, a: Any, b: Any) -> float:
+    if column.is_category or is_missing(a) or is_missing(b):
+        return 1.0
+    return abs(to_number(a) - to_number(b)) / (column.high - column.low or math.inf)
+
+
+def places(column: Column, values: list[Any]) -> list[float | None]:
+    """Where values lie from 0 to 1: in the column's range, or at 1 for another category.
+
+    A missing number lies nowhere.
+    """
+    if column.is_category:
+        return [float(_differ(value, values[0])) for value in values]
+    numbers = [to_number(value) for value in values]
+    present = [column.low, column.high, *(each for each in numbers if not math.isnan(each))]
+    low, span = min(present), max(present) - min(present)
+    return [None if math.isnan(each) else (each - low) / (span or 1) for each in numbers]
 
 
 def as_pictures(images: list[np.ndarray]) -> list[np.ndarray]:

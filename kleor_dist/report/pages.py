@@ -1,15 +1,17 @@
 """Self-contained HTML pages. The templates escape all text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 import jinja2
 
+from kleor_dist.query.lookup import CaseLookup
+from kleor_dist.query.methods import Method
 from kleor_dist.report import drawings, wording
-from kleor_dist.report.lines import Line
-from kleor_dist.schema import TableSchema
+from kleor_dist.report.lines import Line, kind_of
 from kleor_dist.store.fs import Location, open_parent
+from kleor_dist.store.summary import scaling_of
 
 
 class Drawn(NamedTuple):
@@ -18,11 +20,12 @@ class Drawn(NamedTuple):
     line: Line
     images: list[str | None] | None = None
     series: list[list[str]] | None = None
-    ways: tuple[list[drawings.Way], int] | None = None
+    paths: tuple[list[drawings.FeaturePath], int] | None = None
     sentence: str = ""
 
 
-def drawn(line: Line, kind: str, table: TableSchema | None) -> Drawn:
+def drawn(line: Line, lookup: CaseLookup) -> Drawn:
+    kind, table = kind_of(lookup), lookup.table
     if all(case.values is None for case in line.cases):
         return Drawn(line)
     if kind == "image":
@@ -32,7 +35,30 @@ def drawn(line: Line, kind: str, table: TableSchema | None) -> Drawn:
         return Drawn(line, series=drawings.polylines(line))
     whole = all(case.why_empty or case.values is not None for case in line.cases)
     sentence = wording.sentence(table, line) if whole else ""
-    return Drawn(line, ways=drawings.ways(table, line.cases), sentence=sentence)
+    return Drawn(line, paths=drawings.feature_paths(table, line.cases), sentence=sentence)
+
+
+def facts(lookup: CaseLookup) -> list[str]:
+    """For the head of a page, which is sent around and so names no path."""
+    contents, version = lookup.catalog.contents, lookup.catalog.manifest.version
+    space = contents.projection.description if contents.projection else scaling_of(contents)
+    weights = [f"{c.name} weighs {c.weight:g}" for c in contents.schema.columns if c.weight != 1]
+    return [
+        f"{contents.rows:,} cases, version {version}",
+        f"{contents.distance} distance",
+        space,
+        *weights,
+    ]
+
+
+def write_report(out: Location, lookup: CaseLookup, method: Method, lines: Iterable[Line]) -> None:
+    page = render(
+        "report",
+        facts=[method.name, *facts(lookup)],
+        semi_factuals=method.finds_semi_factuals,
+        lines=(drawn(line, lookup) for line in lines),
+    )
+    write_page(out, page)
 
 
 def render(template: str, **values: Any) -> Iterator[str]:
@@ -55,4 +81,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"count": "{:,}".format, "short": "{:.3g}".format}
+    environment.filters["spelt"] = lambda value: wording.spell([value])[0]
     return environment

@@ -1,7 +1,7 @@
 """Results as a table, and tables as Parquet, CSV or JSON Lines."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import PurePath
 from typing import IO, Any
@@ -13,14 +13,26 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from kleor_dist.errors import InvalidInput
+from kleor_dist.schema.records import Kind
 from kleor_dist.store.fs import Location, open_parent
 
 WriteTable = Callable[[pa.Table], object]
-Format = Callable[[IO[bytes], pa.Schema], AbstractContextManager[WriteTable]]
+TableFormat = Callable[[IO[bytes], pa.Schema], AbstractContextManager[WriteTable]]
+
+_METADATA_TYPES = {
+    Kind.DATE: pa.date32(),
+    Kind.DATETIME: pa.timestamp("us"),
+    Kind.INSTANT: pa.timestamp("us", "UTC"),
+    Kind.TIME: pa.time64("us"),
+    Kind.DURATION: pa.duration("us"),
+}
 
 
 def result_table(
-    columns: dict[str, np.ndarray], numbers: np.ndarray, query_ids: np.ndarray | None
+    columns: dict[str, np.ndarray],
+    numbers: np.ndarray,
+    query_ids: np.ndarray | None,
+    kinds: Mapping[str, Kind],
 ) -> pa.Table:
     """A line for each query and rank, from (n, k) or (n, 1) columns that are masked where empty.
 
@@ -39,16 +51,23 @@ def result_table(
         {
             name: np.ma.MaskedArray(lines(np.ma.getdata(column)), lines(np.ma.getmaskarray(column)))
             for name, column in (lead | columns).items()
-        }
+        },
+        kinds,
     )
 
 
-def masked_table(columns: dict[str, np.ndarray]) -> pa.Table:
-    def cells(column: np.ndarray) -> pa.Array:
-        kind = pa.string() if column.dtype.hasobject else None
+def masked_table(columns: dict[str, np.ndarray], kinds: Mapping[str, Kind] = {}) -> pa.Table:
+    """A column of objects is text, unless `kinds` says otherwise."""
+
+    def typed(name: str, column: np.ndarray) -> pa.Array:
+        kind = (
+            _METADATA_TYPES.get(kinds.get(name, Kind.TEXT), pa.string())
+            if column.dtype.hasobject
+            else None
+        )
         return pa.array(np.ma.getdata(column), kind, mask=np.ma.getmaskarray(column))
 
-    return pa.table({name: cells(column) for name, column in columns.items()})
+    return pa.table({name: typed(name, column) for name, column in columns.items()})
 
 
 def to_pandas(table: pa.Table) -> Any:
@@ -60,25 +79,17 @@ def to_pandas(table: pa.Table) -> Any:
 
 
 def common_schema(earlier: pa.Schema, latest: pa.Schema, file: str) -> pa.Schema:
-    """One that holds both kinds of table. Numbers may widen, and whole ones turn into text."""
+    """One that holds both tables, whose ids may be arrays of different types."""
     advice = f"The query files must all have the same kind of ids, or none, but {file} differs"
     if earlier.names != latest.names:
         raise InvalidInput(f"{advice}.")
-    text = {field.name for field in (*earlier, *latest) if field.type == pa.string()}
-    schemas = [
-        pa.schema(
-            each.with_type(pa.string()) if each.name in text and each.type == pa.int64() else each
-            for each in schema
-        )
-        for schema in (earlier, latest)
-    ]
     try:
-        return pa.unify_schemas(schemas, promote_options="permissive")
+        return pa.unify_schemas([earlier, latest], promote_options="permissive")
     except pa.ArrowException as error:
         raise InvalidInput(f"{advice}: {error}.") from error
 
 
-def table_format(out: Location) -> Format:
+def table_format(out: Location) -> TableFormat:
     name = open_parent(out)[1]
     if found := _FORMATS.get(PurePath(name).suffix.lower()):
         return found
@@ -140,4 +151,4 @@ def _jsonl(file: IO[bytes], schema: pa.Schema) -> Iterator[WriteTable]:
     )
 
 
-_FORMATS: dict[str, Format] = {".parquet": _parquet, ".csv": _csv, ".jsonl": _jsonl}
+_FORMATS: dict[str, TableFormat] = {".parquet": _parquet, ".csv": _csv, ".jsonl": _jsonl}

@@ -5,43 +5,51 @@ from typing import Any
 
 import numpy as np
 
-from kleor_dist.report.lines import Case, Change, Line, changes
-from kleor_dist.schema import TableSchema
+from kleor_dist.query.lookup import Case
+from kleor_dist.query.methods import Method
+from kleor_dist.query.run import Answered
+from kleor_dist.report.lines import Change, Line, changes, is_missing
+from kleor_dist.schema.records import AMOUNTS, Schema, Vocabulary
 
 _NAMED_CHANGES = 3
 NO_NUN = "The only unlike case was excluded."
-HEADINGS = {"counterfactual": "counterfactual", "similar": "similar case"}
-_LACKING = {
-    "global-sim": "No {}case of the query's class is nearer to it than its NUN is.",
-    "sim-miss": "No {}case has the query's class.",
-    "attr-sim": "No {}case of the query's class is nearer to it than its NUN in any feature.",
-    "counterfactual": "No {}unlike case is left.",
-    "similar": "No {}case is left.",
-}
+_LISTED_CLASSES = 10
 
 
-def why_empty(method: str, found: np.ndarray, has_nun: np.ndarray) -> np.ndarray:
+def why_empty(method: Method, answered: Answered, classes: Vocabulary | None) -> np.ndarray:
     """A reason for each empty slot of (n, k), and "" for the others."""
-    reasons = np.array(["", NO_NUN, *map(_LACKING[method].format, ("", "further "))], object)
-    numbers = np.where(found, 0, 2 + found[:, :1])
-    numbers[~has_nun & (method != "similar")] = 1
-    return np.asarray(reasons[numbers])
+    found, first, further = (
+        answered.answer.rows >= 0,
+        *map(method.why_empty.format, ("", "further ")),
+    )
+    if classes and classes.look_like_amounts and method.finds_semi_factuals:
+        first += f" Most classes have only one or two cases. {AMOUNTS}"
+    reasons = np.array(["", first, further], object)[np.where(found, 0, 1 + found[:, :1])]
+    reasons[(answered.answer.nun_rows < 0) & method.finds_nun] = NO_NUN
+    if classes and answered.unknown_class.any():
+        names = ", ".join(map(repr, classes.names[:_LISTED_CLASSES]))
+        names += ", ..." * (len(classes.names) > _LISTED_CLASSES)
+        reasons[answered.unknown_class] = [
+            [f"No case has the class {name!r}; the classes are {names}."]
+            for name in answered.classes[answered.unknown_class].tolist()
+        ]
+    return np.asarray(reasons)
 
 
 def spell(values: Sequence[Any]) -> list[str]:
     """As briefly as still tells them apart."""
-    if isinstance(values[0], str):
-        return list(values)
+    numbers = {value for value in values if isinstance(value, float) and not is_missing(value)}
     for digits in (5, 9, 17):
-        spelt = [
-            f"{value:.0f}"
-            if value % 1 == 0 and abs(value) < 1e15
-            else f"{value:.{digits + _whole_digits(value)}g}"
-            for value in values
-        ]
-        if len(set(spelt)) == len(set(values)):
+        spelt = {number: _number(number, digits) for number in numbers}
+        if len(set(spelt.values())) == len(numbers):
             break
-    return spelt
+    return ["missing" if is_missing(value) else spelt.get(value, str(value)) for value in values]
+
+
+def _number(value: float, digits: int) -> str:
+    if value % 1 == 0 and abs(value) < 1e15:
+        return f"{value:.0f}"
+    return f"{value:.{digits + _whole_digits(value)}g}"
 
 
 def _whole_digits(value: float) -> int:
@@ -49,7 +57,7 @@ def _whole_digits(value: float) -> int:
     return max(0, len(f"{abs(value):.0f}") - 3)
 
 
-def sentence(table: TableSchema, line: Line, rank: int = 0) -> str:
+def sentence(table: Schema, line: Line, rank: int = 0) -> str:
     """What one slot of a line says about a table's query, in the columns' own units."""
     query, case, nun = line.query, line.found[rank], line.nun
     if case.why_empty:
@@ -78,14 +86,18 @@ def sentence(table: TableSchema, line: Line, rank: int = 0) -> str:
     return f"{opening}; case {nun.name}{where} is {nun.predicted}."
 
 
-def _counterfactual(table: TableSchema, query: Case, case: Case) -> str:
-    if differences := _differences(table, query, case):
-        supposed = _suppose(differences, query, case)
-        return f"If {supposed}, the prediction would be {case.predicted} (case {case.name})."
-    return f"Case {case.name} has the same values, and is {case.predicted}."
+def _counterfactual(table: Schema, query: Case, case: Case) -> str:
+    differences = _differences(table, query, case)
+    if not differences:
+        also = "" if case.predicted is None else f", and is {case.predicted}"
+        return f"Case {case.name} has the same values{also}."
+    supposed = _suppose(differences, query, case)
+    if case.predicted is None:  # The cases have no classes.
+        return f"If {supposed}, it would be case {case.name}."
+    return f"If {supposed}, the prediction would be {case.predicted} (case {case.name})."
 
 
-def _differences(table: TableSchema, query: Case, case: Case) -> list[Change]:
+def _differences(table: Schema, query: Case, case: Case) -> list[Change]:
     return changes(table, np.asarray(query.values), np.asarray(case.values))
 
 

@@ -2,34 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import spans
-from kleor_dist.schema import Column, Reading
+from kleor_dist.schema.batches import RawBatch
+from kleor_dist.schema.profiles import Profile
+from kleor_dist.schema.reading import Reading
+from kleor_dist.schema.records import Schema
 
 _SHARD_BYTES = 32 * 2**20
 _SHARD_ROWS = 2**16
 WHOLE = 2**62  # the stride of a file that can only be read from its start
-
-
-class Batch(NamedTuple):
-    """The cases of one shard."""
-
-    offset: int
-    inputs: np.ndarray
-    columns: dict[str, np.ndarray]  # by role
-    table: tuple[Column, ...] = ()  # what the inputs' columns are, if they have names
-    skipped: Mapping[int, str] = MappingProxyType({})  # why, by position in the batch
-    images: Sequence[str] = ()  # the name by which to fetch each
-
-    def about(self, rows: np.ndarray) -> "Batch":
-        """Some of a batch of queries."""
-        columns = {role: values[rows] for role, values in self.columns.items()}
-        return Batch(self.offset, self.inputs[rows], columns, self.table)
 
 
 class ShardSize(NamedTuple):
@@ -65,9 +51,17 @@ class Survey(NamedTuple):
     """What a file holds."""
 
     rows: int
-    shape: tuple[int, ...]
-    dtype: np.dtype
+    profile: Profile
+    shape: tuple[int, ...] = ()  # of one input; for a table, the schema says
+    dtype: np.dtype = np.dtype(np.float64)
     stride: int = WHOLE  # the fewest rows that are worth a task of their own
+
+    def shaped_by(self, schema: Schema) -> "Survey":
+        if self.shape:
+            return self
+        if schema.vectors:
+            return self._replace(shape=schema.vectors.shape, dtype=np.dtype(schema.vectors.dtype))
+        return self._replace(shape=(len(schema.columns),))
 
     def extents(self, size: ShardSize, file: str, fingerprint: str) -> list[Extent]:
         rows = size.rows_for(math.prod(self.shape) * self.dtype.itemsize)
@@ -77,12 +71,12 @@ class Survey(NamedTuple):
         ]
 
 
-class Cases(Protocol):
-    """The cases of one file or frame, in some format."""
+class Reader(Protocol):
+    """One open file or frame, in some format."""
 
     def survey(self) -> Survey: ...
 
-    def batches(self, start: int, stop: int, step: int) -> Iterator[Batch]: ...
+    def batches(self, start: int, stop: int, step: int) -> Iterator[RawBatch]: ...
 
 
 class Part(Protocol):
@@ -91,7 +85,7 @@ class Part(Protocol):
     @property
     def extent(self) -> Extent: ...
 
-    def read(self) -> Iterator[Batch]: ...
+    def read(self, reading: Reading) -> Iterator[RawBatch]: ...
 
 
 class Source(Protocol):
@@ -103,18 +97,32 @@ class Source(Protocol):
         """Each file's name and fingerprint, in row order. An empty fingerprint matches none."""
 
     @property
+    def passed_over(self) -> Mapping[str, str]:
+        """The files and folders that the listing left out, and why."""
+
+    @property
     def reading(self) -> Reading:
         """Once it is listed, this has an image shape if and only if the cases are images."""
 
     @property
-    def splits_on_workers(self) -> bool: ...
+    def surveys_on_workers(self) -> bool: ...
 
     @property
-    def split(self) -> Callable[[ShardSize, str, str], Sequence[Part]]:
-        """Divides a file, given its fingerprint."""
+    def survey(self) -> Callable[[str], Survey]:
+        """A function of a file's name, which is light enough to send if workers are to call it."""
 
-    def fetch(self, file: str, start: int, stop: int) -> Batch: ...
+    def split(self, size: ShardSize, file: str, fingerprint: str, survey: Survey) -> Sequence[Part]:
+        """Divide a file into tasks."""
+
+    def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
+        """None if the file no longer reaches so far."""
 
 
 def without_images(reading: Reading) -> Reading:
     return replace(reading, image_shape=None)
+
+
+def narrowed(reading: Reading, schema: Schema) -> Reading:
+    """Once the schema is settled, only its columns need reading."""
+    names = (schema.vectors.name,) if schema.vectors else schema.names
+    return replace(reading, features=names, categorical=()) if names else reading

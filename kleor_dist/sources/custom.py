@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 from kleor_dist.errors import InvalidInput
-from kleor_dist.schema import Reading
-from kleor_dist.sources.array_files import NamedArrays
-from kleor_dist.sources.base import WHOLE, Batch, Cases, Extent, ShardSize, without_images
-from kleor_dist.sources.checks import as_array
+from kleor_dist.schema.batches import RawBatch
+from kleor_dist.schema.checks import as_array
+from kleor_dist.schema.reading import Reading
+from kleor_dist.sources.base import WHOLE, Extent, ShardSize, Survey, without_images
+from kleor_dist.sources.formats.arrays import NamedArrays
+
+if TYPE_CHECKING:
+    from kleor_dist.sources.frames import FrameReader
 
 
 @runtime_checkable
@@ -27,7 +31,8 @@ class CustomSource:
     own: ShardedSource
     asked: Reading
     locations = ()
-    splits_on_workers = True
+    passed_over: ClassVar[Mapping[str, str]] = {}
+    surveys_on_workers = True
 
     @property
     def reading(self) -> Reading:
@@ -41,21 +46,25 @@ class CustomSource:
             raise InvalidInput("shards() must map names to fingerprints, both of them text.")
         return dict(sorted(shards.items()))
 
-    def split(self, size: ShardSize, file: str, fingerprint: str) -> Sequence["CustomPart"]:
-        survey = self.open(file).survey()._replace(stride=WHOLE)
+    def survey(self, file: str) -> Survey:
+        return self.open(file, self.reading).survey()._replace(stride=WHOLE)
+
+    def split(
+        self, size: ShardSize, file: str, fingerprint: str, survey: Survey
+    ) -> Sequence["CustomPart"]:
         return [CustomPart(extent, self) for extent in survey.extents(size, file, fingerprint)]
 
-    def fetch(self, file: str, start: int, stop: int) -> Batch:
-        return next(self.open(file).batches(start, stop, stop - start))
+    def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
+        return next(self.open(file, self.reading).batches(start, stop, stop - start), None)
 
-    def open(self, name: str) -> Cases:
+    def open(self, name: str, reading: Reading) -> "NamedArrays | FrameReader":
         content = self.own.read(name)
         if isinstance(content, Mapping):
             arrays = {key: as_array(content[key], f"{key!r} of {name}") for key in content}
-            return NamedArrays(name, arrays, self.reading)
-        from kleor_dist.sources.frames import HeldTable
+            return NamedArrays(name, arrays, reading)
+        from kleor_dist.sources.frames import FrameReader
 
-        return HeldTable(content, self.reading, name)
+        return FrameReader(content, reading, name)
 
 
 @dataclass(frozen=True)
@@ -63,9 +72,9 @@ class CustomPart:
     extent: Extent
     source: CustomSource
 
-    def read(self) -> Iterator[Batch]:
+    def read(self, reading: Reading) -> Iterator[RawBatch]:
         extent = self.extent
-        cases = self.source.open(extent.file)
-        if cases.survey().rows != extent.stop:
+        reader = self.source.open(extent.file, reading)
+        if len(reader) != extent.stop:
             raise InvalidInput(f"{extent.file} changed its length while it was being read.")
-        return cases.batches(extent.start, extent.stop, extent.shard_rows)
+        return reader.batches(extent.start, extent.stop, extent.shard_rows)

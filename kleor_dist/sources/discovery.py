@@ -1,16 +1,30 @@
 """Finding the files that a path, a folder or a glob pattern stands for."""
 
 import glob
+import re
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from kleor_dist.errors import InvalidInput, NotFound
-from kleor_dist.sources.array_files import ZARR_MARKERS
-from kleor_dist.sources.formats import EXPECTED, IMAGES, format_of
+from kleor_dist.limits import require_count
+from kleor_dist.schema.reading import Reading
+from kleor_dist.sources.formats import EXPECTED, FORMATS, IMAGES, format_of, is_image, reader_format
+from kleor_dist.sources.formats.arrays import ZARR_MARKERS
 from kleor_dist.store.fs import open_parent, open_storage
 
+EVERYTHING = "**/*"
 _BUCKET_PARENT = "s3:/"
+_BRACES = re.compile(r"\{((?P<first>\d+)\.\.(?P<last>\d+)|(?P<list>[^{},]*(,[^{},]*)+))\}")
+_MOST_NAMES = 1_000_000
+# As Spark and Hive do, but for folders such as `_year=2024`.
+_PRIVATE = re.compile(r"(.*?/)??_[^/=]*(?=/|$)")
+_TABLE_LOG = re.compile(r"(^|/)(_delta_log/|metadata/[^/]*\.metadata\.json$)")
+
+
+class Listing(NamedTuple):
+    urls: list[str]
+    passed_over: dict[str, str]  # and why
 
 
 class Search(NamedTuple):
@@ -19,21 +33,46 @@ class Search(NamedTuple):
     literal: bool  # `pattern` is one file's name
 
 
-def plan_search(location: str) -> Search:
+def expand_braces(location: str) -> list[str]:
+    """As a shell does `s-{000..009}.tar` and `{train,val}`, unless a file has that very name."""
+    match = _BRACES.search(location)
+    if not match or _exists(location):
+        return [location]
+    if match["first"]:
+        padded = any(end.startswith("0") and end != "0" for end in (match["first"], match["last"]))
+        width = max(len(match["first"]), len(match["last"])) * padded
+        numbers = range(int(match["first"]), int(match["last"]) + 1)
+        require_count(f"The number of names in {match[0]}", len(numbers), _MOST_NAMES)
+        choices = [str(number).zfill(width) for number in numbers]
+    else:
+        choices = match["list"].split(",")
+    before, after = location[: match.start()], location[match.end() :]
+    return [name for choice in choices for name in expand_braces(before + choice + after)]
+
+
+def _exists(location: str) -> bool:
+    parent, name = open_parent(location)
+    return bool(parent.stat(name)) or not open_storage(location).is_empty()
+
+
+def plan_search(location: str, given_format: str | None) -> Search:
     folder, _, name = location.rpartition("/")
     if folder != _BUCKET_PARENT:
         parent, _ = open_parent(location)
         if any(parent.stat(f"{name}/{marker}") for marker in ZARR_MARKERS):
             return Search(folder, name, literal=True)
         if parent.stat(name):
-            if not format_of(name):
-                raise InvalidInput(f"Cannot read {location}: expected {EXPECTED}.")
+            if not format_of(name, given_format):
+                raise InvalidInput(
+                    f"Cannot read {location}: expected {EXPECTED}. If it is one by another name, "
+                    "give its format (--format)."
+                )
             return Search(folder, name, literal=True)
     folder = location
     # Brackets in the name of a folder that exists are not a pattern.
     while glob.has_magic(folder) and open_storage(folder).is_empty():
         folder = folder.rpartition("/")[0]
-    return Search(folder, location[len(folder) + 1 :] or "**/*", literal=False)
+    return Search(folder, location[len(folder) + 1 :] or EVERYTHING, literal=False)
 
 
 def common_folder(searches: Sequence[Search]) -> str:
@@ -46,35 +85,55 @@ def common_folder(searches: Sequence[Search]) -> str:
     return "/".join(shared)
 
 
-def find_files(search: Search, skip: str) -> list[str]:
+def find_files(search: Search, skip: str, given_format: str | None) -> Listing:
     folder, pattern, literal = search
     if literal:
-        return [f"{folder}/{pattern}"]
-    names = (name.rstrip("/") for name in open_storage(f"{folder}/").glob(pattern))
-    urls = [
-        url
-        for name in names
-        if format_of(name) and ".zarr/" not in name.lower()
-        if (url := f"{folder}/{name}") != skip
-    ]
-    if not urls:
-        raise NotFound(
-            f"{folder}/{pattern}".removesuffix("/**/*") + f" has no {EXPECTED}. "
-            "Check the path, and that its file system is mounted."
+        return Listing([f"{folder}/{pattern}"], {})
+    storage = open_storage(f"{folder}/")
+    names = [name.rstrip("/") for name in storage.glob(pattern)]
+    _refuse_versioned_tables(folder, names if pattern == EVERYTHING else storage.glob("_*/*"))
+    folders, listing = {name.rpartition("/")[0] for name in names}, Listing([], {})
+    for name in names:
+        url, found = f"{folder}/{name}", format_of(name, given_format)
+        if (f"{url}/".startswith(f"{skip}/") and skip) or ".zarr/" in name.lower():
+            continue
+        # Cameras begin names with an underscore too, so that rule is not for images.
+        if (private := _PRIVATE.match(name)) and not is_image(name):
+            if name not in folders:
+                listing.passed_over[f"{folder}/{private[0]}"] = "its name begins with _"
+        elif found is FORMATS["zarr"] or (found and name not in folders):
+            listing.urls.append(url)
+        elif name not in folders:
+            listing.passed_over[url] = "its ending is unknown"
+    if not listing.urls:
+        hint = "If they go by other names, give their format (--format). " * bool(
+            listing.passed_over
         )
-    return urls
+        raise NotFound(
+            f"{folder}/{pattern}".removesuffix(f"/{EVERYTHING}") + f" has no {EXPECTED}. "
+            f"{hint}Check the path, and that its file system is mounted."
+        )
+    return listing
 
 
-def of_one_kind(names: Sequence[str], root: str) -> list[str]:
-    """Without a list of labels among images, or a picture among data files."""
+def _refuse_versioned_tables(folder: str, names: Sequence[str]) -> None:
+    if found := next(filter(_TABLE_LOG.search, names), None):
+        raise InvalidInput(
+            f"{folder} holds a Delta or Iceberg table ({found}), whose folder also keeps deleted "
+            "rows. Give its live files as a list, or read it into a data frame."
+        )
+
+
+def of_one_kind(names: Sequence[str], root: str, reading: Reading) -> tuple[list[str], list[str]]:
+    """And apart, the strays: a list of labels among images, or a picture among data files."""
     kinds: dict[str, list[str]] = {}
     for name in names:
-        found = format_of(name)
-        kinds.setdefault(found.kind if found else "arrays", []).append(name)
+        kinds.setdefault(reader_format(name, reading).kind, []).append(name)
     images = kinds.pop(IMAGES, [])
-    if len(images) > sum(map(len, kinds.values())):
-        return images
+    data = [name for files in kinds.values() for name in files]
+    if len(images) > len(data):
+        return images, data
     if len(kinds) > 1:
         found_kinds = " and ".join(f"{kind} ({files[0]})" for kind, files in kinds.items())
         raise InvalidInput(f"{root} holds {found_kinds}; choose with a pattern such as '*.npz'.")
-    return [name for files in kinds.values() for name in files]
+    return data, images

@@ -1,51 +1,87 @@
 """Files as a source: one, a folder, a glob pattern, or several of these."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+import os
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
 from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
-from kleor_dist.schema import Reading
-from kleor_dist.sources.array_files import INPUTS, NamedArrays
-from kleor_dist.sources.base import Batch, Extent, Part, ShardSize, without_images
-from kleor_dist.sources.discovery import common_folder, find_files, of_one_kind, plan_search
-from kleor_dist.sources.formats import holds_arrays, is_image, open_cases
-from kleor_dist.sources.image_folders import Grouping, ImageFolder, image_files
+from kleor_dist.options import FileOptions, checked, takes
+from kleor_dist.schema.batches import RawBatch
+from kleor_dist.schema.given import as_role_values, is_npy_path
+from kleor_dist.schema.reading import Reading
+from kleor_dist.sources import discovery
+from kleor_dist.sources.base import Extent, Part, Reader, ShardSize, Survey, without_images
+from kleor_dist.sources.formats import ARRAYS, FORMATS, TABLES, is_image, open_reader, reader_format
+from kleor_dist.sources.formats.arrays import INPUTS, NamedArrays
+from kleor_dist.sources.image_folders import Grouping, ImageFolder, class_folders, image_files
 from kleor_dist.sources.images import Images
 from kleor_dist.store.fs import Location, Storage, absolute, open_parent, open_storage
 
 
+class Files:
+    """Files of cases or queries, with what their names and contents do not tell.
+
+    Example:
+        >>> _ = Path("loans.data").write_text("25, 3100, no\\n41, -9, yes\\n33, 5200, yes\\n")
+        >>> files = kd.Files("loans.data", format="csv", header=["age", "pay", "ok"], missing=[-9])
+        >>> kd.build_index(files, "from-files.zarr", targets="ok").cases([1]).tolist()
+        [[41.0, nan]]
+    """
+
+    @takes(FileOptions)
+    def __init__(
+        self, source: Location | Sequence[Location], **options: Unpack[FileOptions]
+    ) -> None:
+        """Nothing is read until the files are indexed or explained.
+
+        Args:
+            source: A file, a folder, a glob pattern, or a list of these.
+            {options}
+
+        Raises:
+            InvalidInput: An option's value cannot be used.
+        """
+        self.locations = [source] if isinstance(source, str | os.PathLike) else list(source)
+        checked(FileOptions, options)
+        self.options = options
+
+    def __repr__(self) -> str:
+        given = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"Files({self.locations!r}{given})"
+
+
+def fingerprint_of(storage: Storage, file: str) -> str:
+    if info := storage.stat(file):
+        return info.fingerprint
+    return digest(sorted((path, info.fingerprint) for path, info in storage.walk(file).items()))
+
+
 @dataclass(frozen=True)
-class FileReader:
+class _Surveyor:
     storage: Storage
     reading: Reading
 
-    def fingerprint(self, file: str) -> str:
-        if info := self.storage.stat(file):
-            return info.fingerprint
-        return digest(sorted((path, i.fingerprint) for path, i in self.storage.walk(file).items()))
-
-    def split(self, size: ShardSize, file: str, fingerprint: str) -> list["FilePart"]:
-        with open_cases(self.storage, file, self.reading) as cases:
-            extents = cases.survey().extents(size, file, fingerprint)
-        return [FilePart(extent, self) for extent in extents]
+    def __call__(self, file: str) -> Survey:
+        with open_reader(self.storage, file, self.reading) as reader:
+            return reader.survey()
 
 
 @dataclass(frozen=True)
 class FilePart:
     extent: Extent
-    reader: FileReader
+    storage: Storage
 
-    def read(self) -> Iterator[Batch]:
-        extent, reader = self.extent, self.reader
-        reader.storage.settle(extent.file)  # Before opening, which reads ahead.
-        with open_cases(reader.storage, extent.file, reader.reading) as cases:
-            yield from cases.batches(extent.start, extent.stop, extent.shard_rows)
-        if reader.fingerprint(extent.file) != extent.fingerprint:
+    def read(self, reading: Reading) -> Iterator[RawBatch]:
+        extent = self.extent
+        self.storage.settle(extent.file)  # Before opening, which reads ahead.
+        with open_reader(self.storage, extent.file, reading) as reader:
+            yield from reader.batches(extent.start, extent.stop, extent.shard_rows)
+        if fingerprint_of(self.storage, extent.file) != extent.fingerprint:
             raise SourceChanged(f"{extent.file} changed while it was being read; run again.")
 
 
@@ -60,71 +96,103 @@ class FileSource:
         """`skip` is the URL of the store or output, as it may lie in the source's folder."""
         self.locations = tuple(absolute(location) for location in locations)
         self.reading = reading
+        self.passed_over: dict[str, str] = {}
         self._skip, self._grouping = skip, grouping or Grouping()
-        self._searches = [plan_search(location) for location in self.locations]
-        self._root = common_folder(self._searches)
+        expanded = [each for place in self.locations for each in discovery.expand_braces(place)]
+        self._searches = [discovery.plan_search(each, reading.format) for each in expanded]
+        self._root = discovery.common_folder(self._searches)
         self._storage = open_storage(f"{self._root}/")
         self._folder: ImageFolder | None = None
 
     @property
-    def splits_on_workers(self) -> bool:
+    def surveys_on_workers(self) -> bool:
         return self._folder is None
 
     @property
-    def split(self) -> Callable[[ShardSize, str, str], Sequence[Part]]:
-        return (self._folder or FileReader(self._storage, self.reading)).split
+    def survey(self) -> Callable[[str], Survey]:
+        return self._folder.survey if self._folder else _Surveyor(self._storage, self.reading)
+
+    def split(self, size: ShardSize, file: str, fingerprint: str, survey: Survey) -> Sequence[Part]:
+        if self._folder:
+            return self._folder.split(size, file, fingerprint, survey)
+        return [FilePart(each, self._storage) for each in survey.extents(size, file, fingerprint)]
 
     def list(self) -> dict[str, str]:
-        urls = {url for search in self._searches for url in find_files(search, self._skip)}
-        found = sorted(url[len(self._root) + 1 :] for url in urls)
+        urls: set[str] = set()
+        for search in self._searches:
+            listing = discovery.find_files(search, self._skip, self.reading.format)
+            urls.update(listing.urls)
+            self.passed_over |= {self._named(url): why for url, why in listing.passed_over.items()}
+        found = sorted(map(self._named, urls))
         plain = self._storage.stat_all(found)  # On S3, one listing and not a request each.
-        names = of_one_kind([name for name in found if self._holds_cases(name, plain)], self._root)
+        held = [name for name in found if self._holds_cases(name, plain)]
+        names, strays = discovery.of_one_kind(held, self._root, self.reading)
         if not names:
             raise NotFound(f"{self._root}/{found[0]} is a folder with no file that can be read.")
+        kind = reader_format(names[0], self.reading).kind
+        self.passed_over |= dict.fromkeys(strays, f"most of the files are {kind}")
         if is_image(names[0]):
-            self._settle_shape(image_files(self._storage, names, self.reading))
-            marks = {name: plain[name].fingerprint for name in names if name in plain}
-            self._folder = ImageFolder(self._storage, self.reading, marks, self._grouping)
-            return self._folder.fingerprints
-        if holds_arrays(names[0]):
+            return self._list_images({name: plain[name].fingerprint for name in names})
+        if kind in (ARRAYS, TABLES):
             self.reading = without_images(self.reading)
         else:
-            with open_cases(self._storage, names[0], self.reading) as cases:
-                self._settle_shape(cases)
-        reader = FileReader(self._storage, self.reading)
-        return {n: plain[n].fingerprint if n in plain else reader.fingerprint(n) for n in names}
+            with open_reader(self._storage, names[0], self.reading) as reader:
+                self._settle_shape(reader)
+        return {
+            name: plain[name].fingerprint if name in plain else fingerprint_of(self._storage, name)
+            for name in names
+        }
 
-    def fetch(self, file: str, start: int, stop: int) -> Batch:
-        with open_cases(self._storage, file, self.reading) as cases:
-            stop = min(stop, cases.survey().rows)
-            nothing = Batch(start, np.empty(0), {})
-            return next(cases.batches(start, stop, max(1, stop - start)), nothing)
+    def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
+        with open_reader(self._storage, file, self.reading) as reader:
+            return next(reader.batches(start, stop, stop - start), None)
 
     def fetch_images(self, file: str, names: Sequence[str]) -> dict[str, np.ndarray]:
         """Decodes only these images of a file, or of a group of image files."""
         if is_image(file):
-            return image_files(self._storage, names, self.reading).pick(names)
-        with open_cases(self._storage, file, self.reading) as cases:
-            return cases.pick(names) if isinstance(cases, Images) else {}
+            return image_files(self._storage, dict.fromkeys(names, ""), self.reading).pick(names)
+        with open_reader(self._storage, file, self.reading) as reader:
+            return reader.pick(names) if isinstance(reader, Images) else {}
+
+    def _named(self, url: str) -> str:
+        return url[len(self._root) + 1 :]
+
+    def _list_images(self, marks: dict[str, str]) -> dict[str, str]:
+        whole = [each.folder for each in self._searches if each.pattern == discovery.EVERYTHING]
+        labels = class_folders([*marks], [self._named(folder) for folder in whole])
+        self._settle_shape(image_files(self._storage, labels, self.reading))
+        self._folder = ImageFolder(self._storage, self.reading, marks, labels, self._grouping)
+        return self._folder.fingerprints
 
     def _holds_cases(self, name: str, files: Container[str]) -> bool:
         """A zarr folder does, but not the folder of parts that Spark calls `table.parquet`."""
         if name.encode(errors="replace").decode() != name:
             raise InvalidInput(f"The name of {name!a} is not UTF-8; rename it.")
-        if name in files or holds_arrays(name):
+        if name in files or reader_format(name, self.reading) is FORMATS["zarr"]:
             return True
         if not self._storage.walk(name):
             raise InvalidInput(f"{self._root}/{name} is a broken link or an empty folder.")
         return False
 
-    def _settle_shape(self, cases: Any) -> None:
-        shape = cases.settled_shape() if isinstance(cases, Images) else None
+    def _settle_shape(self, reader: Reader) -> None:
+        shape = reader.settled_shape() if isinstance(reader, Images) else None
         self.reading = replace(self.reading, image_shape=shape)
 
 
-def read_npy(location: Location) -> np.ndarray:
+def sort_roles(roles: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, np.ndarray]]:
+    """Tell the names of columns from values, which may be in a .npy file."""
+    named, given = {}, {}
+    for role, value in roles.items():
+        if is_npy_path(value) or not isinstance(value, str | None):
+            given[role] = as_role_values(_read_npy(value) if is_npy_path(value) else value, role)
+        else:
+            named[role] = (value or role).strip()
+    return named, given
+
+
+def _read_npy(location: Location) -> np.ndarray:
     storage, name = open_parent(location)
     if not storage.stat(name):
         raise NotFound(f"There is no file at {storage.url}/{name}.")
-    with open_cases(storage, name, Reading()) as cases:
-        return np.asarray(cast(NamedArrays, cases).arrays[INPUTS][:])
+    with open_reader(storage, name, Reading()) as reader:
+        return np.asarray(cast(NamedArrays, reader).arrays[INPUTS][:])

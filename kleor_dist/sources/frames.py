@@ -1,115 +1,145 @@
-"""pandas, Arrow and Dask data frames as sources."""
+"""pandas, Arrow and Dask data frames, dicts of columns and lists of dicts, as sources."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from kleor_dist.errors import InvalidInput
-from kleor_dist.schema import Reading
-from kleor_dist.sources.base import Batch, Extent, ShardSize, without_images
+from kleor_dist.schema.batches import RawBatch
+from kleor_dist.schema.profiles import merge
+from kleor_dist.schema.reading import Reading
+from kleor_dist.schema.values import to_arrow
+from kleor_dist.sources.base import Extent, ShardSize, Survey, without_images
 from kleor_dist.sources.memory import is_lazy
-from kleor_dist.sources.tables import CHUNK_ROWS, Layout, TableCases, require_distinct
+from kleor_dist.sources.tables import TableReader, concatenated, saved_index
 
 _NAME = "The data frame"
+_INDEX = b"index"  # The key of a table's metadata that names the columns of a pandas index.
 
 
-def to_arrow(frame: Any, name: str) -> pa.Table:
-    """Anything that Arrow takes for a table. A named pandas index is a column, but no feature."""
+def to_table(frame: Any, name: str) -> pa.Table:
+    """A named pandas index is a column, but no feature."""
     try:
         if hasattr(frame, "iloc"):
-            named = any(level is not None for level in frame.index.names)
-            frame = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=named)
-        table = frame if isinstance(frame, pa.Table) else pa.table(frame)
-    except (pa.ArrowException, ValueError, TypeError) as error:
-        raise InvalidInput(f"{name} cannot be read as columns of one type each: {error}") from error
-    names = [name.strip() for name in table.column_names]
-    require_distinct(names, name)
-    return table.rename_columns(names).replace_schema_metadata(table.schema.metadata)
+            levels = [level for level in frame.index.names if level not in (None, *frame.columns)]
+            columns = [*frame.items(), *((n, frame.index.get_level_values(n)) for n in levels)]
+            table = pa.table([to_arrow(each) for _, each in columns], [str(n) for n, _ in columns])
+            return table.replace_schema_metadata({_INDEX: "\0".join(map(str, levels))})
+        if isinstance(frame, list | tuple):
+            keys = {key: None for record in frame for key in record}
+            frame = {key: [record.get(key) for record in frame] for key in keys}
+        if isinstance(frame, Mapping):
+            return pa.table({str(key): to_arrow(values) for key, values in frame.items()})
+        return frame if isinstance(frame, pa.Table) else pa.table(frame)
+    except (pa.ArrowException, ValueError, TypeError, AttributeError) as error:
+        raise InvalidInput(f"{name} cannot be read as a table: {error}") from error
 
 
-class HeldTable(TableCases):
-    """The rows of a frame from `first` on."""
+class FrameReader(TableReader):
+    """The rows of a frame, numbered from `first`."""
 
     stride = 1
 
     def __init__(self, frame: Any, reading: Reading, name: str = _NAME, first: int = 0) -> None:
         super().__init__(name, reading)
-        self._table, self._first = to_arrow(frame, name), first
+        self._table, self._first = to_table(frame, name), first
+        self._names: list[str] = self._table.column_names
 
-    def chunks(self, start: int, names: Sequence[str] | None) -> Iterator[pa.Table]:
-        yield self._table.slice(start - self._first)
-
-    def count(self) -> int:
+    def __len__(self) -> int:
         return len(self._table)
+
+    def header(self) -> Sequence[str]:
+        return self._names
+
+    def row_names(self) -> Collection[str]:
+        schema = self._table.schema
+        levels = (schema.metadata or {}).get(_INDEX, b"").decode().split("\0")
+        return *super().row_names(), *saved_index(schema), *levels
+
+    def chunks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
+        positions = {name: number for number, name in enumerate(self._names)}
+        yield self._table.select([positions[name] for name in names]).slice(start - self._first)
 
 
 @dataclass(frozen=True)
 class FramePart:
     extent: Extent
     inputs: Any  # A frame, or a Dask `Delayed` that the task graph replaces with one.
-    reading: Reading
-    layout: Any  # the whole frame's, as one part may hold only number-like categories
 
-    def read(self) -> Iterator[Batch]:
+    def read(self, reading: Reading) -> Iterator[RawBatch]:
         extent = self.extent
-        table = HeldTable(self.inputs, self.reading, first=extent.start)
-        if table.count() != extent.rows:
+        reader = FrameReader(self.inputs, reading, first=extent.start)
+        if len(reader) != extent.rows:
             raise InvalidInput(
                 "A partition of the data frame changed its length; persist it first."
             )
-        table.layout = Layout(*self.layout)
-        return table.batches(extent.start, extent.stop, extent.shard_rows)
+        return reader.batches(extent.start, extent.stop, extent.shard_rows)
 
 
 class FrameSource:
     locations: tuple[str, ...] = ()
-    splits_on_workers = False
+    passed_over: Mapping[str, str] = {}
+    surveys_on_workers = False
 
     def __init__(self, frame: Any, reading: Reading) -> None:
         self.reading = without_images(reading)
-        if is_lazy(frame):
-            self._pieces, lengths = frame.to_delayed(), list(frame.map_partitions(len).compute())
-        else:
-            self._pieces = [to_arrow(frame, _NAME)]
-            lengths = [len(self._pieces[0])]
-        self._stops = list(accumulate(lengths))
-        self._starts = [0, *self._stops[:-1]]
+        self._frame = frame if is_lazy(frame) else to_table(frame, _NAME)
+        self._pieces = frame.to_delayed() if is_lazy(frame) else [self._frame]
+        self._lengths: Sequence[int] | None = None if is_lazy(frame) else [len(self._frame)]
 
     def list(self) -> dict[str, str]:
         return {"": ""}  # Each shard is hashed as it is read.
 
-    def split(self, size: ShardSize, file: str, fingerprint: str) -> Sequence[FramePart]:
-        if not self._stops[-1]:
-            return []
-        sample = self._rows(0, CHUNK_ROWS)
-        survey, parts = sample.survey(), []
-        for piece, start, stop in zip(self._pieces, self._starts, self._stops, strict=True):
+    @property
+    def survey(self) -> Callable[[str], Survey]:
+        return self._survey
+
+    def split(
+        self, size: ShardSize, file: str, fingerprint: str, survey: Survey
+    ) -> Sequence[FramePart]:
+        parts = []
+        for piece, start, stop in self._spans():
             lazy = is_lazy(piece)
             whole = survey._replace(rows=stop - start, stride=stop - start if lazy else 1)
             for extent in whole.extents(size, file, fingerprint) if whole.rows else ():
                 # A copy, as a slice would take the whole table along to a worker.
                 rows = piece if lazy else piece.take(pa.arange(extent.start, extent.stop))
                 moved = extent._replace(start=start + extent.start, stop=start + extent.stop)
-                parts.append(FramePart(moved, rows, self.reading, sample.layout))
+                parts.append(FramePart(moved, rows))
         return parts
 
-    def fetch(self, file: str, start: int, stop: int) -> Batch:
-        table = self._rows(start, stop)
-        table.layout = self._rows(0, CHUNK_ROWS).layout
-        return next(table.batches(start, stop, stop - start))
-
-    def _rows(self, start: int, stop: int) -> HeldTable:
+    def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
         tables = [
-            to_arrow(piece.compute() if is_lazy(piece) else piece, _NAME).slice(
+            to_table(piece.compute() if is_lazy(piece) else piece, _NAME).slice(
                 max(0, start - first), stop - max(start, first)
             )
-            for piece, first, end in zip(self._pieces, self._starts, self._stops, strict=True)
+            for piece, first, end in self._spans()
             if first < min(stop, end) and end > start
         ]
         if not tables:
-            raise InvalidInput(f"{_NAME} has no row {start}.")
-        whole = pa.concat_tables(tables, promote_options="permissive")
-        return HeldTable(whole, self.reading, first=start)
+            return None
+        reader = FrameReader(concatenated(tables), self.reading, first=start)
+        return next(reader.batches(start, stop, stop - start))
+
+    def _survey(self, file: str) -> Survey:
+        if not is_lazy(self._frame):
+            return _survey_piece(self._frame, self.reading)
+        from dask.base import compute
+        from dask.delayed import delayed
+
+        surveys = compute(*(delayed(_survey_piece)(piece, self.reading) for piece in self._pieces))
+        self._lengths = [survey.rows for survey in surveys]
+        return Survey(sum(self._lengths), merge(each.profile for each in surveys if each.rows))
+
+    def _spans(self) -> Iterator[tuple[Any, int, int]]:
+        if self._lengths is None:
+            self._lengths = [*self._frame.map_partitions(len).compute()]
+        edges = pairwise(accumulate(self._lengths, initial=0))
+        return ((piece, *ends) for piece, ends in zip(self._pieces, edges, strict=True))
+
+
+def _survey_piece(frame: Any, reading: Reading) -> Survey:
+    return FrameReader(frame, reading).survey()

@@ -1,24 +1,25 @@
 """Image files, grouped into shards so that one new image changes one shard."""
 
 import math
+import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
-
 from kleor_dist.arrays import digest, spans
 from kleor_dist.errors import SourceChanged
-from kleor_dist.schema import Reading
-from kleor_dist.sources.base import Batch, Extent, ShardSize
+from kleor_dist.schema.batches import RawBatch
+from kleor_dist.schema.reading import Reading
+from kleor_dist.sources.base import Extent, ShardSize, Survey
 from kleor_dist.sources.images import ANY_SIZE, Entry, Images
 from kleor_dist.store.fs import Storage, read_bytes
 
 _GROUP_IMAGES = 1024
 _MAX_GROWTH = 2
+NO_FOLDERS = "/"  # In place of every label, if no image is in a folder. An empty one is missing.
 
 
 class Grouping(NamedTuple):
@@ -34,27 +35,45 @@ class Grouping(NamedTuple):
             yield from [group] if kept else (group[span] for span in spans(len(group), rows))
 
 
-def image_files(storage: Storage, names: Sequence[str], reading: Reading) -> Images:
+def image_files(storage: Storage, labels: Mapping[str, str], reading: Reading) -> Images:
+    """`labels` has the name of each image, and of its class's folder; see `class_folders`."""
+
     def entries() -> Iterator[Entry]:
-        for name in names:
-            folder, nested, _ = name.partition("/")
-            fields = {"ids": name, "labels": folder} if nested else {"ids": name}
+        for name, label in labels.items():
+            fields = {"ids": name} | ({"labels": label} if label != NO_FOLDERS else {})
             yield Entry(name, f"{storage.url}/{name}", partial(read_bytes, storage, name), fields)
 
     return Images(storage.url, entries, reading)
+
+
+def class_folders(names: Sequence[str], folders: Sequence[str]) -> dict[str, str]:
+    """The first folder on each image's path, below whichever of the `folders` holds it.
+
+    Given `train` and `val`, that is `cat` in `train/cat/1.png`. But if any of the folders has
+    images directly in it, they are themselves the classes, as after a shell has expanded `train/*`.
+    """
+    longest_first = sorted((f"{folder}/" for folder in folders if folder), key=len, reverse=True)
+    start = re.compile("|".join(map(re.escape, longest_first)))
+    paths = [start.sub("", name, 1) if start.match(name) else name for name in names]
+    if not all("/" in path for path in paths):
+        paths = list(names)
+    labels = [path.partition("/")[0] if "/" in path else "" for path in paths]
+    return (
+        dict(zip(names, labels, strict=True)) if any(labels) else dict.fromkeys(names, NO_FOLDERS)
+    )
 
 
 @dataclass(frozen=True)
 class ImageGroup:
     extent: Extent
     storage: Storage
-    reading: Reading
     marks: dict[str, str]  # each file's fingerprint
+    labels: dict[str, str]
 
-    def read(self) -> Iterator[Batch]:
-        extent, names = self.extent, list(self.marks)
+    def read(self, reading: Reading) -> Iterator[RawBatch]:
+        extent = self.extent
         self.storage.settle(max(self._require_unchanged(), key=lambda each: each[1])[0])
-        images = image_files(self.storage, names, self.reading)
+        images = image_files(self.storage, self.labels, reading)
         yield from images.batches(extent.start, extent.stop, extent.shard_rows)
         self._require_unchanged()
 
@@ -71,19 +90,33 @@ class ImageFolder:
     """A group goes by the name of its first image."""
 
     def __init__(
-        self, storage: Storage, reading: Reading, marks: dict[str, str], grouping: Grouping
+        self,
+        storage: Storage,
+        reading: Reading,
+        marks: dict[str, str],
+        labels: dict[str, str],
+        grouping: Grouping,
     ) -> None:
-        self._storage, self._reading = storage, reading
-        self._shape = reading.image_shape or ANY_SIZE
+        self._storage, self._reading, self._labels = storage, reading, labels
         self._groups = {
             group[0]: {name: marks[name] for name in group}
-            for group in grouping.groups(list(marks), math.prod(self._shape))
+            for group in grouping.groups(list(marks), math.prod(reading.image_shape or ANY_SIZE))
         }
-        self.fingerprints = {name: digest(group) for name, group in self._groups.items()}
+        self.fingerprints = {
+            name: digest(group, list(map(labels.get, group)))
+            for name, group in self._groups.items()
+        }
 
-    def split(self, size: ShardSize, file: str, fingerprint: str) -> list[ImageGroup]:
-        marks = self._groups[file]
+    def survey(self, file: str) -> Survey:
+        return image_files(self._storage, self._labels_in(file), self._reading).survey()
+
+    def split(
+        self, size: ShardSize, file: str, fingerprint: str, survey: Survey
+    ) -> list[ImageGroup]:
         # A group is one shard, unless its features are far larger than its images.
-        rows = min(len(marks), _MAX_GROWTH * size.rows_for(0))
-        extent = Extent(file, fingerprint, 0, len(marks), rows, self._shape, np.dtype(np.uint8))
-        return [ImageGroup(extent, self._storage, self._reading, marks)]
+        rows = min(survey.rows, _MAX_GROWTH * size.rows_for(0))
+        extent = Extent(file, fingerprint, 0, survey.rows, rows, survey.shape, survey.dtype)
+        return [ImageGroup(extent, self._storage, self._groups[file], self._labels_in(file))]
+
+    def _labels_in(self, file: str) -> dict[str, str]:
+        return {name: self._labels[name] for name in self._groups[file]}

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,8 +10,11 @@ import numpy as np
 
 from kleor_dist.errors import InvalidInput, StorageError
 from kleor_dist.limits import MAX_IMAGE_PIXELS
-from kleor_dist.schema import Reading
-from kleor_dist.sources.base import Batch, Survey
+from kleor_dist.schema.batches import RawBatch
+from kleor_dist.schema.checks import Origin
+from kleor_dist.schema.profiles import merge, profile_of
+from kleor_dist.schema.reading import Reading
+from kleor_dist.sources.base import Survey
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 ANY_SIZE = (0, 0, 3)
 # Not all that Pillow knows: some of its readers run other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_SURVEY_IMAGES = 1024
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _SKIP = 'mend or remove it, or pass on_error="skip" (--on-error skip)'
 
@@ -51,9 +55,13 @@ class Images:
         raise InvalidInput(f"{self.holder} holds no image that can be read.")
 
     def survey(self) -> Survey:
-        return Survey(sum(1 for _ in self.entries()), self._shape, np.dtype(np.uint8))
+        entries, profiles, rows = self.entries(), [], 0
+        while chosen := list(islice(entries, _SURVEY_IMAGES)):
+            profiles.append(profile_of(self._fields(chosen, rows), self.reading))
+            rows += len(chosen)
+        return Survey(rows, merge(profiles), self._shape, np.dtype(np.uint8))
 
-    def batches(self, start: int, stop: int, step: int) -> Iterator[Batch]:
+    def batches(self, start: int, stop: int, step: int) -> Iterator[RawBatch]:
         entries = islice(self.entries(), start, stop)
         for first in range(start, stop, step):
             inputs = np.zeros((min(step, stop - first), *self._shape), np.uint8)
@@ -64,7 +72,7 @@ class Images:
                 except InvalidInput as error:
                     skipped[position] = self._set_aside(entry, error)
             names = [entry.name for entry in chosen]
-            yield Batch(first, inputs, self._roles(chosen), skipped=skipped, images=names)
+            yield replace(self._fields(chosen, first), inputs=inputs, skipped=skipped, images=names)
 
     def pick(self, names: Sequence[str]) -> dict[str, np.ndarray]:
         wanted = set(names)
@@ -83,21 +91,26 @@ class Images:
         advice = "mend or remove it" if self.reading.of_queries else _SKIP
         raise InvalidInput(f"Cannot read {entry.path}: {error}; {advice}.") from error
 
-    def _roles(self, entries: Sequence[Entry]) -> dict[str, np.ndarray]:
-        from kleor_dist.sources.cells import as_keys
+    def _fields(self, entries: Sequence[Entry], first: int) -> RawBatch:
+        def column(name: str) -> list[Any]:
+            return [entry.fields.get(name) for entry in entries]
 
-        names = dict.fromkeys(name for entry in entries for name in entry.fields)
-        columns = {}
-        for role, name in self.reading.find_roles(names, self.holder).items():
-            if lacking := [entry.path for entry in entries if name not in entry.fields]:
-                if self.reading.of_queries and self.reading.roles[role] == role:
-                    continue
-                raise InvalidInput(
-                    f"{lacking[0]} has none of the {name} that other images have; "
-                    "put each image in the sub-folder of its class."
-                )
-            columns[role] = as_keys(role, np.array([entry.fields[name] for entry in entries]))
-        return columns
+        names = list(dict.fromkeys(name for entry in entries for name in entry.fields))
+        choice = self.reading.choose(names, self.holder, table=False)
+        roles = choice.roles
+        if self.reading.of_queries:  # They may well be a mixture of known and unknown ones.
+            named = self.reading.roles
+            optional = [role for role in roles if named[role] == role and role != "labels"]
+            roles = {r: n for r, n in roles.items() if r not in optional or None not in column(n)}
+        return RawBatch(
+            Origin(self.holder, first),
+            len(entries),
+            roles={role: column(name) for role, name in roles.items()},
+            role_columns=roles,
+            columns={asked: column(name) for asked, name in choice.columns.items()},
+            typed=False,
+            place=lambda row: entries[row - first].path,
+        )
 
 
 def _upright(entry: Entry) -> "Image":

@@ -1,17 +1,17 @@
-"""NumPy and Dask arrays as sources."""
+"""NumPy, Dask and sparse arrays as sources."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from kleor_dist.arrays import digest, spans
-from kleor_dist.errors import InvalidInput
-from kleor_dist.schema import Reading
-from kleor_dist.sources.base import Batch, Extent, ShardSize, without_images
-from kleor_dist.sources.checks import check_inputs
+from kleor_dist.arrays import digest, is_sparse, spans, to_numpy
+from kleor_dist.errors import NoSuchColumn
+from kleor_dist.schema.batches import RawBatch
+from kleor_dist.schema.checks import Origin, check_inputs
+from kleor_dist.schema.profiles import Profile
+from kleor_dist.schema.reading import Reading
+from kleor_dist.sources.base import Extent, ShardSize, Survey, without_images
 
 
 def is_lazy(value: object) -> bool:
@@ -23,42 +23,53 @@ class ArrayPart:
     extent: Extent
     inputs: Any  # An array, or a Dask `Delayed` that the task graph replaces with one.
 
-    def read(self) -> Iterator[Batch]:
-        yield Batch(self.extent.start, np.asarray(self.inputs), {})
+    def read(self, reading: Reading) -> Iterator[RawBatch]:
+        yield _batch(self.inputs, self.extent.start)
 
 
 class ArraySource:
     locations: tuple[str, ...] = ()
-    splits_on_workers = False
+    passed_over: Mapping[str, str] = {}
+    surveys_on_workers = False
 
     def __init__(self, array: Any, reading: Reading) -> None:
-        named = [name for role, name in reading.roles.items() if name != role]
-        named += [*reading.features, *reading.categorical]
-        if named and not reading.of_queries:
-            raise InvalidInput(f"An array has no column {named[0]!r}; pass the values themselves.")
+        if reading.named_columns and not reading.of_queries:
+            raise NoSuchColumn(
+                f"An array has no column {reading.named_columns[0]!r}; pass the values themselves."
+            )
         if is_lazy(array) and any(math.isnan(length) for length in array.shape):
             array = array.copy().compute_chunk_sizes()
         check_inputs(array.shape, array.dtype, "The cases")
         self._array, self.reading = array, without_images(reading)
 
     def list(self) -> dict[str, str]:
-        if is_lazy(self._array):
-            return {"": ""}
-        step = ShardSize().rows_for(self._array[:1].nbytes)
-        return {"": digest([digest(self._array[span]) for span in spans(len(self._array), step)])}
-
-    def split(self, size: ShardSize, file: str, fingerprint: str) -> tuple[ArrayPart, ...]:
-        array, shape, dtype = self._array, self._array.shape[1:], self._array.dtype
-        rows = size.rows_for(math.prod(shape) * dtype.itemsize)
-        shards = spans(len(array), rows)
+        array = self._array
         if is_lazy(array):
-            blocks = array.rechunk((rows, *shape)).to_delayed().ravel()[: len(shards)]
-        else:
-            blocks = [array[shard] for shard in shards]
-        return tuple(
-            ArrayPart(Extent(file, fingerprint, shard.start, shard.stop, rows, shape, dtype), block)
-            for shard, block in zip(shards, blocks, strict=True)
-        )
+            return {"": ""}
+        if is_sparse(array):
+            return {"": digest(array.shape, array.data, array.indices, array.indptr)}
+        step = ShardSize().rows_for(array[:1].nbytes)
+        return {"": digest([digest(array[span]) for span in spans(len(array), step)])}
 
-    def fetch(self, file: str, start: int, stop: int) -> Batch:
-        return Batch(start, np.asarray(self._array[start:stop]), {})
+    def survey(self, file: str) -> Survey:
+        rows, *shape = self._array.shape
+        return Survey(rows, Profile(), tuple(shape), self._array.dtype, stride=1)
+
+    def split(
+        self, size: ShardSize, file: str, fingerprint: str, survey: Survey
+    ) -> Sequence[ArrayPart]:
+        array, extents = self._array, survey.extents(size, file, fingerprint)
+        if extents and is_lazy(array):
+            blocks = array.rechunk((extents[0].shard_rows, *survey.shape)).to_delayed().ravel()
+        else:
+            blocks = [array[extent.start : extent.stop] for extent in extents]
+        return tuple(map(ArrayPart, extents, blocks))
+
+    def fetch(self, file: str, start: int, stop: int) -> RawBatch:
+        return _batch(self._array[start:stop], start)
+
+
+def _batch(rows: Any, start: int) -> RawBatch:
+    """A sparse array is made dense only here, a shard at a time."""
+    inputs = to_numpy(rows)
+    return RawBatch(Origin("The cases", start), len(inputs), inputs)

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import cached_property, partial
 
 import numpy as np
 import numpy.typing as npt
 
 from kleor_dist.errors import InvalidInput, NotFound
+from kleor_dist.schema.features import to_values
+from kleor_dist.schema.records import Kind, Vocabulary
+from kleor_dist.store.classes import count_classes, read_labels, with_counts
 from kleor_dist.store.fs import FileInfo, Storage
 from kleor_dist.store.fs.disk import Disk
-from kleor_dist.store.manifest import BuildCounts, Manifest, Shard, StoredArray
+from kleor_dist.store.manifest import BuildReport, Manifest, Shard, StoredArray
 from kleor_dist.store.reruns import last_run
 from kleor_dist.store.versions import reading_version
 from kleor_dist.store.zarr_arrays import read_array
@@ -36,8 +40,17 @@ class Catalog:
             )
         return self.contents.shards[0]
 
-    def last_build(self) -> BuildCounts:
-        return last_run(self.storage, self.manifest).counts
+    @cached_property
+    def skipped(self) -> dict[int, str]:
+        """The rows that no search finds, and why."""
+        return {
+            int(first) + offset: reason
+            for shard, first in zip(self.contents.shards, self.first_rows, strict=False)
+            for offset, reason in shard.skipped
+        }
+
+    def last_build(self) -> BuildReport:
+        return last_run(self.storage, self.manifest).report
 
     def reading(self) -> AbstractContextManager[None]:
         return reading_version(self.storage, self.manifest.version)
@@ -74,16 +87,41 @@ class Catalog:
             gathered[places] = values
         return gathered.reshape((*numbers.shape, *shape))
 
+    @cached_property
+    def classes(self) -> Vocabulary | None:
+        """None if the cases have no classes."""
+        recorded = self.contents.schema.classes
+        if recorded is None or recorded.names:
+            return recorded
+        with self.reading():
+            return with_counts(recorded, count_classes(self.storage, self.contents.shards))
+
     def targets(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
-        return self.gather(rows, lambda shard, offsets: self.read(shard.classes.keys)[offsets])
+        """All masked if the cases have no classes."""
+
+        def pick(shard: Shard, offsets: np.ndarray) -> np.ndarray:
+            if shard.classes is None:
+                return np.ma.MaskedArray(np.zeros(len(offsets), np.int64), mask=True)
+            return self.read(shard.classes.keys).take(offsets)
+
+        return self.gather(rows, pick)
 
     def labels(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
         def pick(shard: Shard, offsets: np.ndarray) -> np.ndarray:
-            if shard.labels is None:
-                raise InvalidInput("This index has no labels; give them when building it.")
-            return self.read(shard.labels).take(offsets, axis=0)
+            return read_labels(self.read, shard, self.contents.schema).take(offsets, axis=0)
 
         return self.gather(rows, pick)
+
+    def metadata(self, rows: npt.ArrayLike) -> dict[str, np.ma.MaskedArray]:
+        def pick(position: int, kind: Kind, shard: Shard, offsets: np.ndarray) -> np.ndarray:
+            stored = self.read(shard.metadata[position]).take(offsets)
+            missing = stored == "" if kind is Kind.TEXT else np.isnan(stored)
+            return np.ma.MaskedArray(to_values(stored, kind), missing)
+
+        return {
+            column.name: self.gather(rows, partial(pick, position, column.kind))
+            for position, column in enumerate(self.contents.schema.metadata)
+        }
 
     def ids(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
         def pick(shard: Shard, offsets: np.ndarray) -> np.ndarray:

@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from kleor_dist.arrays import digest
-from kleor_dist.schema import Column, Reading, TableSchema
+from kleor_dist.schema.profiles import Profile
+from kleor_dist.schema.reading import Reading
+from kleor_dist.schema.records import BatchColumn, Schema
 
 TEXT = "string"
+# In `Contents.settings`, for what no store holds and the next build has to be given again.
+VALUES_NOT_KEPT, FUNCTION_NOT_KEPT = {"not kept": "values"}, {"not kept": "a function"}
 
 
 class File(Struct, frozen=True, array_like=True):
@@ -62,8 +67,11 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     targets: Classes | None = None
     labels: StoredArray | None = None
     ids: StoredArray | None = None
-    columns: tuple[Column, ...] = ()  # of a table
-    scaling: str = ""  # a digest of the version's `TableSchema`
+    unlabelled: StoredArray | None = None  # a flag for each row, if any lacks a label
+    metadata: tuple[StoredArray, ...] = ()  # in the schema's order
+    columns: tuple[BatchColumn, ...] = ()  # of a table
+    scaling: str = ""  # of a table that is searched by its columns: a digest of their layout
+    profile: str = ""  # its file's, as a key of `Contents.profiles`
     skipped: tuple[tuple[int, str], ...] = ()  # ineligible rows: offset in the shard, and reason
     images: StoredArray | None = None  # "digest name" of each, so that one can be fetched alone
 
@@ -85,23 +93,22 @@ class Shard(Struct, frozen=True, omit_defaults=True):
         return math.prod(self.features.shape[1:]) * np.dtype(self.features.dtype).itemsize
 
     @property
-    def classes(self) -> Classes:
-        classes = self.targets or self.projected.predictions
-        if classes is None:
-            raise LookupError(f"The shard at {self.file}:{self.offset} has no classes yet.")
-        return classes
+    def classes(self) -> Classes | None:
+        return self.targets or self.projected.predictions
 
     @property
     def key(self) -> str:
         """Names all that a partition holds of the shard, whatever row the shard starts at."""
-        paths = self.features.chunk.path, self.classes.keys.chunk.path
-        extras = filter(None, (self.columns, self.scaling, self.skipped))
+        paths = self.features.chunk.path, self.classes and self.classes.keys.chunk.path
+        categories = [column.categories for column in self.columns]
+        extras = filter(None, (categories, self.scaling, self.skipped))
         return digest(self.file, self.offset, *paths, *extras)
 
     @property
     def files(self) -> Iterator[File]:
         yield from self.projected.files
-        for array in (self.targets and self.targets.keys, self.labels, self.ids, self.images):
+        roles = self.targets and self.targets.keys, self.labels, self.unlabelled, self.ids
+        for array in (*roles, *self.metadata, self.images):
             if array:
                 yield from array.files
 
@@ -124,7 +131,7 @@ class StoredPartition(Struct, frozen=True):
 
 
 class StoredProjection(Struct, frozen=True, omit_defaults=True):
-    """A Keras model and its layer, or what a callable made of a few probe rows."""
+    """A Keras model and its layer, or what a callable made of a few sample rows."""
 
     fingerprint: str
     description: str
@@ -133,15 +140,15 @@ class StoredProjection(Struct, frozen=True, omit_defaults=True):
     layer: str | int | None = -1
     weighting: str | None = None
     preprocess: str | None = None
-    probe_inputs: StoredArray | None = None
-    probe_targets: StoredArray | None = None
-    probe_features: StoredArray | None = None
+    sample_inputs: StoredArray | None = field(default=None, name="probe_inputs")
+    sample_targets: StoredArray | None = field(default=None, name="probe_targets")
+    sample_features: StoredArray | None = field(default=None, name="probe_features")
 
     @property
     def files(self) -> Iterator[File]:
         if self.model:
             yield self.model
-        for array in (self.probe_inputs, self.probe_targets, self.probe_features):
+        for array in (self.sample_inputs, self.sample_targets, self.sample_features):
             if array:
                 yield from array.files
 
@@ -156,12 +163,14 @@ class Contents(Struct, frozen=True):
     shard_rows: int | None
     shards: tuple[Shard, ...]
     partitions: tuple[StoredPartition, ...]
-    table: TableSchema | None = None
+    schema: Schema = Schema()
+    profiles: dict[str, Profile] = {}  # of the source's files; many files may share one
+    settings: dict[str, Any] = {}  # the build's options, but for those at their defaults
 
     @property
-    def categories(self) -> int:
-        """How many of the features, counted from the last, are categories."""
-        return len(self.table.categorical) if self.table else 0
+    def searches_columns(self) -> bool:
+        """Whether it is a table whose own columns are the features."""
+        return bool(self.schema.columns) and self.projection is None
 
     @property
     def rows(self) -> int:
@@ -174,17 +183,21 @@ class Contents(Struct, frozen=True):
                 yield from holder.files
 
 
-class BuildCounts(Struct, frozen=True):
+class BuildReport(Struct, frozen=True):
+    """What one run of a build did."""
+
     shards_projected: int = 0
     shards_reused: int = 0
     partitions_built: int = 0
     projected_on: tuple[str, ...] = ()  # devices
-    rescaled_columns: tuple[str, ...] = ()  # whose range or categories changed
+    rescaled_columns: tuple[str, ...] = ()  # whose range, categories or weight changed
+    changed_settings: tuple[str, ...] = ()
+    passed_over: dict[str, str] = {}  # the first few files and folders that were left out, and why
 
 
 class Manifest(Struct, frozen=True):
     version: int
     created: str
     writer: str  # unique, so that no two manifests are equal
-    build: BuildCounts
+    build: BuildReport
     contents: Contents

@@ -2,22 +2,24 @@
 
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kleor_dist.store.fs import Storage
-from kleor_dist.store.manifest import BuildCounts, Contents, Manifest
+from kleor_dist.store.manifest import BuildReport, Contents, Manifest
 from kleor_dist.store.receipts import read_receipt, rerun_receipt, write_receipt
 
 
-class Rerun(Struct, frozen=True):
-    counts: BuildCounts
+class Rerun(Struct, frozen=True, kw_only=True):
+    report: BuildReport = field(name="counts")
     fingerprints: dict[str, str]  # of source files that were touched, but still hold the same
 
 
 def last_run(storage: Storage, manifest: Manifest) -> Rerun:
     """The latest build to end on this version, which may be the one that made it."""
-    return read_receipt(storage, rerun_receipt(manifest), Rerun) or Rerun(manifest.build, {})
+    return read_receipt(storage, rerun_receipt(manifest), Rerun) or Rerun(
+        report=manifest.build, fingerprints={}
+    )
 
 
 def record_rerun(storage: Storage, manifest: Manifest, rerun: Rerun) -> None:

@@ -14,7 +14,7 @@ from kleor_dist.store.files import DAMAGE_NOTES, damage_note
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.fs.disk import DRAFT_PREFIX
 from kleor_dist.store.leases import LEASE_SECONDS, LEASES, Lease, writing
-from kleor_dist.store.manifest import BuildCounts, Manifest
+from kleor_dist.store.manifest import BuildReport, Manifest
 from kleor_dist.store.partitions import PARTITIONS
 from kleor_dist.store.receipts import RECEIPTS, receipts_of
 from kleor_dist.store.zarr_arrays import GROUPS
@@ -45,8 +45,8 @@ def restore_version(storage: Storage, version: int) -> Manifest:
                 raise DamagedStore(
                     f"Version {version} cannot be restored: {storage.url}/{min(lost)} is damaged."
                 )
-            counts = BuildCounts(shards_reused=len(contents.shards))
-            if lease.unbroken and (new := versions.publish(storage, latest + 1, contents, counts)):
+            report = BuildReport(shards_reused=len(contents.shards))
+            if lease.unbroken and (new := versions.publish(storage, latest + 1, contents, report)):
                 return new
 
 

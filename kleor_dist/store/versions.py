@@ -16,10 +16,11 @@ import xxhash
 
 from kleor_dist.errors import DamagedStore, NotFound, UnsupportedStore, VersionCollected
 from kleor_dist.store.fs import Storage, read_bytes
-from kleor_dist.store.manifest import BuildCounts, Contents, Manifest
+from kleor_dist.store.manifest import BuildReport, Contents, Manifest
+from kleor_dist.store.migrations import from_format_1
 from kleor_dist.store.zarr_arrays import GROUPS, group_metadata
 
-FORMAT = 1
+FORMAT = 2
 MANIFESTS = "manifests"
 _ROOT_METADATA = group_metadata(kleor_dist="store")
 
@@ -130,11 +131,13 @@ def read_manifest(storage: Storage, version: int) -> Manifest:
             raise _damaged(storage, version, "is missing") from None
         if envelope is None:
             raise _damaged(storage, version, "fails its checksum")
+    if envelope.format == 1:
+        return from_format_1(envelope.manifest)
     return msgspec.json.decode(envelope.manifest, type=Manifest)
 
 
 def publish(
-    storage: Storage, version: int, contents: Contents, build: BuildCounts
+    storage: Storage, version: int, contents: Contents, build: BuildReport
 ) -> Manifest | None:
     """Commit contents whose files are all durable. None if another writer took the number."""
     created = datetime.now(UTC).isoformat(timespec="seconds")

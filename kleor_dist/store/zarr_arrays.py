@@ -13,6 +13,7 @@ from kleor_dist.store.files import describe, ensure_file, read_file
 from kleor_dist.store.fs import Chunk, Storage
 from kleor_dist.store.manifest import TEXT, StoredArray
 
+# `labels` also holds metadata, and `probes` the sample by which a callable is checked.
 GROUPS = ("features", "targets", "labels", "ids", "probes")
 
 

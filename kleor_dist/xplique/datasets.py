@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kleor_dist.errors import BadArgument, InvalidInput
-from kleor_dist.sources.checks import as_array
+from kleor_dist.schema.checks import as_array
 
 
 class CaseBase(NamedTuple):

@@ -9,11 +9,13 @@ import numpy as np
 from kleor_dist.api import build_index
 from kleor_dist.arrays import Tensor, to_numpy
 from kleor_dist.errors import BadArgument, InvalidInput
-from kleor_dist.kernels.metrics import distance_name
+from kleor_dist.index import Index
+from kleor_dist.kernels.distance_names import distance_name
 from kleor_dist.limits import MAX_K, require_count
 from kleor_dist.models.base import Projector
 from kleor_dist.projections import Projection
-from kleor_dist.sources.checks import as_array
+from kleor_dist.schema.checks import as_array
+from kleor_dist.schema.records import KeyKind
 from kleor_dist.store.fs import Location
 from kleor_dist.xplique import results, scratch
 from kleor_dist.xplique.datasets import read_case_base
@@ -82,6 +84,7 @@ class _Kleor:
             weakref.finalize(self, scratch.remove, store)
             projection = _Unstored(projection) if projection and client is None else projection
         build_options.setdefault("scale", False)  # Xplique compares columns as they are.
+        build_options.setdefault("reset", True)  # As in Xplique, the arguments say it all.
         self.index = build_index(
             cases,
             store,
@@ -92,6 +95,7 @@ class _Kleor:
             client=client,
             **build_options,
         )
+        _require_classes(self.index)
         self.batch_size = int(own_batch_size or min(batch_size or _MAX_BATCH_SIZE, len(self.index)))
         self.returns = case_returns
 
@@ -122,14 +126,36 @@ class _Kleor:
     def explain(
         self, inputs: Any, targets: Any = None, *, exclude: Any = None, against: Any = None
     ) -> Arrays:
-        """The arrays named in `returns`. With `include_inputs`, `examples[:, 0]` is the query."""
+        """Find each query's semi-factuals and NUN. Other arguments are as for `Index.explain`.
+
+        Returns:
+            The arrays named in `returns`. With `include_inputs`, `examples[:, 0]` is the query.
+
+        Raises:
+            InvalidInput: The queries or their targets do not fit the cases.
+
+        Example:
+            >>> explainer = kd.KLEORSimMiss([[0.0], [4.0], [5.0]], [0, 0, 1])
+            >>> explainer.explain([[1.0]], [0])["examples"].tolist()
+            [[[4.0]]]
+        """
         output = self._search(inputs, targets, exclude=exclude, against=against)
         return self.format_search_output(output, inputs)
 
     __call__ = explain
 
     def format_search_output(self, search_output: dict[str, Any], inputs: Any) -> Arrays:
-        """Look up the cases and labels of what `search_method.find_examples` found."""
+        """Look up the cases and labels of what `search_method.find_examples` found.
+
+        Returns:
+            What `explain` would.
+
+        Example:
+            >>> explainer = kd.KLEORSimMiss([[0.0], [4.0], [5.0]], [0, 0, 1], case_returns="nuns")
+            >>> found = explainer.search_method.find_examples([[1.0]], [0])
+            >>> explainer.format_search_output(found, [[1.0]])["nuns"].tolist()
+            [[[5.0]]]
+        """
         output = {name: to_numpy(values) for name, values in search_output.items()}
         found = {
             name: results.look_up(name, output, self.index, self.batch_size)
@@ -142,6 +168,16 @@ class _Kleor:
     def _search(self, inputs: Any, targets: Any, **options: Any) -> Arrays:
         result = self.index.explain(inputs, targets, k=self.k, method=self._method, **options)
         return results.search_output(result, self.batch_size)
+
+
+def _require_classes(index: Index) -> None:
+    classes = index.lookup.catalog.classes
+    if classes is None:
+        raise InvalidInput(
+            "The cases have no targets; give targets_dataset, or a model's projection."
+        )
+    if classes.kind is KeyKind.DECIMAL:
+        raise InvalidInput("The targets are neither class ids nor probabilities.")
 
 
 class KLEORSimMiss(_Kleor):

@@ -19,6 +19,8 @@ from kleor_dist.kernels.distances import store_norm
 from kleor_dist.query import scheduling
 from tests.cuda import stand_in
 from tests.data import embeddings
+from tests.schema import test_exactness as table_tests
+from tests.schema.tables import NUMBERS, customers
 from tests.search.strategies import DISTANCES, case_bases, check_every_method
 
 
@@ -57,6 +59,16 @@ def test_each_method_equals_brute_force(distance, data, more):
     with pytest.MonkeyPatch.context() as patch:
         card = use(stand_in.Card(), patch)
         check_every_method(data, distance, more.draw)
+    assert card.events["launches"]
+
+
+@pytest.mark.parametrize("distance", ["euclidean", "cosine", "manhattan", 3])
+@settings(max_examples=3)
+@given(more=st.data())
+def test_tables_equal_brute_force(distance, more):
+    with pytest.MonkeyPatch.context() as patch:
+        card = use(stand_in.Card(), patch)
+        table_tests.check_every_method(distance, more.draw, rows=(90, 900), queries=4)
     assert card.events["launches"]
 
 
@@ -108,7 +120,9 @@ def test_every_kernel_compiles_for_ampere_and_hopper(card, store, data, monkeypa
     from kleor_dist.kernels.cuda.compiling import thread_per_step
 
     data.check(kd.build_index(data.cases, store, targets=data.classes, distance="cosine"), "cosine")
-    assert len(stand_in.LAUNCHED) == 10
+    options = {"targets": "predicted", "features": NUMBERS, "distance": "cosine", "reset": True}
+    kd.build_index(customers(50), store, allow_shrink=True, **options).explain(customers(3))
+    assert len(stand_in.LAUNCHED) == 12
     # Numba asks the card what to compile device functions for, even when it has been told.
     oldest = SimpleNamespace(compute_capability=(8, 0))
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: oldest)

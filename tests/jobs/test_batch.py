@@ -67,14 +67,14 @@ def test_targets_may_come_from_one_file(index, data, queries, out, tmp_path):
 
 
 def die_on_third_batch(store, queries, out):
-    explain_from, calls = kd.Index.explain_from, iter(range(3, 0, -1))
+    answer, calls = kd.Index.answer, iter(range(3, 0, -1))
 
     def explain_or_die(*arguments, **options):
         if next(calls) == 1:
             os.kill(os.getpid(), signal.SIGKILL)
-        return explain_from(*arguments, **options)
+        return answer(*arguments, **options)
 
-    kd.Index.explain_from = explain_or_die
+    kd.Index.answer = explain_or_die
     explain_files(kd.open_index(store), [queries], out)
 
 

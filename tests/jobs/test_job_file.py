@@ -92,8 +92,11 @@ def test_each_key_is_a_keyword(section, function):
     assert set(section.__struct_fields__) <= set(inspect.signature(function).parameters)
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "kleor_dist", "submit", "--help"]
+@pytest.mark.parametrize(
+    ("name", "flag"), [("submit", "--wait"), ("index", "--weights"), ("explain", "--against")]
+)
+def test_help_imports_nothing_heavy(name, flag):
+    command = [sys.executable, "-X", "importtime", "-m", "kleor_dist", name, "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--dry-run" in done.stdout
+    assert flag in done.stdout
     assert not re.search(r"\| +(numpy|dask|numba|pyarrow)$", done.stderr, re.MULTILINE)

@@ -6,12 +6,12 @@ from numpy.testing import assert_array_equal
 import kleor_dist as kd
 from tests.data import embeddings
 from tests.oracle import measure
-from tests.sources.samples import CATEGORIES, ROLES, encoded, patients
+from tests.sources.samples import ROLES, encoded, patients, table_of
 
 
-def assert_exact(audit, cases, classes, distance="euclidean", categories=0):
+def assert_exact(audit, cases, classes, distance="euclidean", table=None):
     cases, classes = cases.astype(float), np.asarray(classes)
-    apart = np.array([measure(cases, case, distance, categories) for case in cases])
+    apart = np.array([measure(cases, case, distance, table) for case in cases])
     np.fill_diagonal(apart, np.inf)
     alike = classes[:, None] == classes
     for name, eligible in (("nun", ~alike), ("hit", alike)):
@@ -38,7 +38,7 @@ def test_every_case_is_a_query_without_itself(store, distance, on_workers, reque
 def test_a_table_is_audited_as_it_is_searched(store):
     cases = patients()
     audit = kd.build_index(cases, store, shard_rows=50, **ROLES).audit(by="label")
-    assert_exact(audit, encoded(cases, cases), cases["truth"], categories=len(CATEGORIES))
+    assert_exact(audit, encoded(cases, cases), cases["truth"], table=table_of(cases))
 
 
 def test_the_findings(kleor, store, tmp_path):

@@ -68,7 +68,7 @@ def test_a_result_carries_its_cases_and_says_why_a_slot_is_empty(store):
     cases = np.array([[0.0], [1], [5]])
     index = kd.build_index(cases, store, targets=list("aab"), labels=list("xyz"), ids=[7, 8, 9])
     result = index.explain([[0.0], [4]], list("aa"), k=3)
-    kd.build_index(cases[::-1], store, targets=list("baa"))
+    kd.build_index(cases[::-1], store, targets=list("baa"), reset=True)
     index.refresh()
 
     assert result.cases[0, :, 0].tolist() == [1, 0, None]

@@ -10,7 +10,8 @@ import kleor_dist as kd
 from kleor_dist.build import pack
 from kleor_dist.kernels.candidates import Question
 from kleor_dist.kernels.cpu.device import CPU
-from kleor_dist.kernels.metrics import EUCLIDEAN, Metric
+from kleor_dist.kernels.distance_names import EUCLIDEAN
+from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.search import search
 from kleor_dist.query.scheduling import VersionPartition
 from kleor_dist.store.fs import open_storage
@@ -106,7 +107,7 @@ def test_large_row_numbers_are_exact(store, first_row):
     storage = open_storage(store)
     (stored,) = open_manifest(storage).contents.partitions
     partition = VersionPartition(storage, stored, np.array([first_row]))
-    question = Question(2, np.float32([[0]]), None, False, np.array([first_row + 1]))
+    question = Question(k=2, anchors=np.float32([[0]]), excluded=np.array([first_row + 1]))
     found = search(CPU, Metric(EUCLIDEAN), [partition], question)
     assert found.rows.tolist() == [[first_row, first_row + 2]]
 

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from tests.oracle import assert_same, brute_force
+from tests.oracle import Table, assert_same, brute_force
 
+DAY = 86_400e6
 NUMBERS, CATEGORIES = ["glucose", "income", "floor"], ["city", "smoker"]
 ROLES = {"targets": "predicted", "labels": "truth", "ids": "patient"}
 
@@ -31,19 +32,40 @@ def patients(rows=120, seed=0):
     )
 
 
-def encoded(frame, cases, scale=True):
-    numbers = frame[NUMBERS].to_numpy(float)
-    if scale:
-        low, high = cases[NUMBERS].min().to_numpy(float), cases[NUMBERS].max().to_numpy(float)
-        numbers = (numbers - low) / np.where(high > low, high - low, np.inf)
-    codes = [pd.Index(cases[name].unique()).get_indexer(frame[name]) for name in CATEGORIES]
-    return np.column_stack([numbers, *codes])
+def encoded(frame, cases, numbers=NUMBERS, categories=CATEGORIES):
+    """Raw numbers, with dates in microseconds; and then a code for each category."""
+
+    def floats(column):
+        if column.dtype.kind in "mM":
+            origin = pd.Timestamp(0) if column.dtype.kind == "M" else pd.Timedelta(0)
+            column = (column - origin) / pd.Timedelta(microseconds=1)
+        return column.to_numpy(float, na_value=np.nan)
+
+    def codes(name):
+        found = pd.Index(cases[name].dropna().unique()).get_indexer(frame[name])
+        return np.where(frame[name].isna(), np.nan, found)
+
+    return np.column_stack([*(floats(frame[name]) for name in numbers), *map(codes, categories)])
 
 
-def expected_for(cases, queries, scale=True, **options):
-    sides = encoded(cases, cases, scale), cases["predicted"].to_numpy(str)
-    asked = encoded(queries, cases, scale), queries["predicted"].to_numpy(str)
-    return brute_force(*sides, *asked, categories=len(CATEGORIES), **options)
+def table_of(cases, scale=True, weights=None, numbers=NUMBERS, categories=CATEGORIES):
+    raw, names = pd.DataFrame(encoded(cases, cases, numbers, categories)), [*numbers, *categories]
+    lows, ranges = raw.min().to_numpy(), (raw.max() - raw.min()).replace(0, np.inf).to_numpy()
+    if not scale:
+        lows, ranges = (
+            0 * lows,
+            np.array([DAY if cases[n].dtype.kind in "mM" else 1.0 for n in names]),
+        )
+    given = np.array([(weights or {}).get(name, 1.0) for name in names])
+    return Table(lows, ranges, given, np.isin(names, categories))
+
+
+def expected_for(
+    cases, queries, scale=True, weights=None, columns=(NUMBERS, CATEGORIES), **options
+):
+    sides = encoded(cases, cases, *columns), cases["predicted"].to_numpy(str)
+    asked = encoded(queries, cases, *columns), queries["predicted"].to_numpy(str)
+    return brute_force(*sides, *asked, table=table_of(cases, scale, weights, *columns), **options)
 
 
 def check_table(index, cases, scale=True):

@@ -144,7 +144,6 @@ def test_a_file_that_is_cut_short_is_named(form, data, store, tmp_path):
     [
         (np.ones((0, 3)), {"targets": []}, "no cases"),
         (np.ones((4, 3)), {"targets": [0, 1]}, "4 cases but 2 targets"),
-        (np.ones((2, 3)), {}, "no targets"),
         (np.ones(2), {"targets": [0, 1]}, "expected .rows, features"),
         (np.ones((2, 3)), {"targets": "y"}, "no column 'y'"),
         (np.ones((2, 3)), {"on_error": "ignore"}, "raise, skip"),
@@ -198,7 +197,7 @@ def test_a_skipped_row_keeps_its_number_and_is_never_found(store, projection):
     expected = expected._replace(rows=np.append(kept, -1)[expected.rows])
     assert_same(index.explain(*data[2:], k=40, method="similar"), expected)
     with pytest.raises(kd.KleorError, match="NaN"):
-        kd.build_index(cases, store, **options)
+        kd.build_index(cases, store, on_error="raise", **options)
 
 
 def test_a_changed_source_shows_no_wrong_case(data, store, tmp_path):

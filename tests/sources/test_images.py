@@ -25,7 +25,7 @@ def folder(tmp_path):
 
 def save_tar(path, members):
     with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as archive:
-        for name, content in members.items():
+        for name, content in members.items() if isinstance(members, dict) else members:
             info = tarfile.TarInfo(name)
             info.size = len(content)
             archive.addfile(info, io.BytesIO(content))
@@ -102,8 +102,10 @@ def test_an_image_outside_the_classes_is_named(folder, store):
     (folder / "cover.png").write_bytes(png(IMAGES[0]))
     with pytest.raises(kd.KleorError, match=r"cover\.png has none of the labels"):
         kd.build_index(folder, store)
+    flat = kd.build_index(folder / "cat", store)
+    assert flat.explain(IMAGES[3:4], method="similar").rows == 3
     with pytest.raises(kd.KleorError, match="a sub-folder for each class"):
-        kd.build_index(folder / "cat", store)
+        flat.explain(IMAGES[:1], ["cat"])
 
 
 def test_a_page_decodes_only_its_images_and_never_a_wrong_one(folder, store, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import kleor_dist as kd
-from kleor_dist.store import features
+from kleor_dist.schema import ranges
 from tests.oracle import assert_same
 from tests.sources.samples import NUMBERS, ROLES, check_table, expected_for, patients
 
@@ -110,7 +110,7 @@ def test_a_new_range_or_category_rebuilds_and_says_so(cases, store, tmp_path, ca
         kd.build_index(folder, store, scale=False, **ROLES), pd.concat([cases, extra]), False
     )
     (folder / "b.csv").unlink()
-    check_table(kd.build_index(folder, store, **ROLES), cases)
+    check_table(kd.build_index(folder, store, scale=True), cases)
 
 
 def test_columns_with_a_role_are_no_features(store):
@@ -131,7 +131,7 @@ def test_a_file_of_number_like_names_is_still_text(kleor, store, tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     indexing = "index", tmp_path / "cases", store, "--target", "kind"
-    assert "'room' holds numbers in a.csv" in kleor(*indexing, status=2)
+    assert "b.csv, line 2, column 'room': 'A' is not a number" in kleor(*indexing, status=2)
     kleor(*indexing, "--categorical", "room")
     kleor("explain", store, tmp_path / "queries", "--out", tmp_path / "out.parquet")
     table = pd.read_parquet(tmp_path / "out.parquet")[["query_id", "id", "target", "distance"]]
@@ -168,14 +168,14 @@ def test_a_model_is_given_raw_columns_in_order(form, cases, store, tmp_path):
 
 
 def test_a_skipped_row_stretches_no_range(cases, store):
-    bad = cases[:1].assign(glucose=9000, income=np.nan)
+    bad = cases[:1].assign(glucose=9000, income=np.inf)
     index = kd.build_index(pd.concat([cases, bad]), store, on_error="skip", **ROLES)
-    assert index.skipped == {120: "column 'income': the cell is empty"}
+    assert index.skipped == {120: "column 'income': inf is not a number"}
     check_table(index, cases)
 
 
 def test_too_many_categories_are_refused(cases, store, monkeypatch):
-    monkeypatch.setattr(features, "MAX_CATEGORIES", 10)
+    monkeypatch.setattr(ranges, "MAX_CATEGORIES", 10)
     with pytest.raises(kd.KleorError, match="'city' exceeds the limit of 10"):
         kd.build_index(cases, store, **ROLES)
 
@@ -190,15 +190,18 @@ def test_the_command_says_whether_it_scaled(kleor, cases, store, tmp_path):
 
 
 def test_a_misspelt_class_or_category_is_pointed_out(cases, store, caplog):
-    kd.build_index(cases, store, **ROLES).explain(cases[:1].assign(city="Town A"), ["Healthy"])
-    assert "No case has city 'Town A'" in caplog.text
+    kd.build_index(cases, store, **ROLES).explain(cases[:1].assign(city="town z"), ["Healthy"])
+    assert "No case has city 'town z'" in caplog.text
     assert "No case has class 'Healthy'" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "cells",
-    [[2**60 + 1, 3], [b"\xff", b"\xfe"], [{"a": 1}] * 2, [1, "two"], pd.to_datetime([1, 2])],
-)
-def test_a_column_that_is_no_feature_is_named(store, cells):
+@pytest.mark.parametrize("values", [[b"\xff", b"\xfe"], [{"a": 1}] * 2, [["a"], ["b"]], [None] * 2])
+def test_a_column_that_is_no_feature_is_left_out_and_named(store, values):
+    index = kd.build_index(pd.DataFrame({"x": [1, 2], "odd": values}), store, targets=[0, 1])
+    assert (index.columns, list(index.info()["left_out"])) == (("x",), ["odd"])
+
+
+@pytest.mark.parametrize("values", [[2**60 + 1, 3], [{"a": 1}] * 2, [1, "two"]])
+def test_a_named_column_that_is_no_feature_is_refused(store, values):
     with pytest.raises(kd.KleorError, match=r"column .?odd"):
-        kd.build_index(pd.DataFrame({"x": [1, 2], "odd": cells}), store, targets=[0, 1])
+        kd.build_index(pd.DataFrame({"odd": values}), store, targets=[0, 1], features=["odd"])

@@ -23,7 +23,16 @@ def save_records(path, records):
     return path
 
 
-@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecords.gz", "a.tfrecord-00000-of-00001"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a.tfrecord",
+        "a.tfrecords.gz",
+        "a.tfrecord-00000-of-00001",
+        "x.record-00000-of-00100",
+        "train-00000-of-01024",
+    ],
+)
 def test_embeddings(store, tmp_path, name):
     data = embeddings(rows=200)
     pairs = zip(data.cases.tolist(), data.classes.tolist(), strict=True)
@@ -55,4 +64,4 @@ def test_images_and_damage(store, tmp_path):
     for damaged in (content[:-3], content[:900] + b"?!" + content[902:]):
         path.write_bytes(damaged)
         with pytest.raises(kd.KleorError, match=r"a\.tfrecord: it is cut short or damaged"):
-            kd.build_index(path, store)
+            kd.build_index(path, store, projection=row_means)

@@ -189,7 +189,7 @@ def test_a_store_can_be_moved(built, tmp_path):
 
 
 def test_a_newer_format_is_refused_and_left_alone(built):
-    (built.store / "manifests/00000002.json").write_text('{"format": 2, "unheard of": []}')
+    (built.store / "manifests/00000002.json").write_text('{"format": 99, "unheard of": []}')
     files = built.stored()
     for action in (
         built.open,
@@ -199,6 +199,6 @@ def test_a_newer_format_is_refused_and_left_alone(built):
         lambda: kd.restore(built.store, 1),
         lambda: kd.gc(built.store, keep_days=0),
     ):
-        with pytest.raises(UnsupportedStore, match=r"format 2.*upgrade"):
+        with pytest.raises(UnsupportedStore, match=r"format 99.*upgrade"):
             action()
     assert built.stored() == files

@@ -11,13 +11,13 @@ from kleor_dist.jobs.exits import FAILED, TERMINATED
 from kleor_dist.jobs.hpc.folder import RunFolder
 from kleor_dist.jobs.hpc.systems import call
 from kleor_dist.jobs.hpc.workers import clear_workers
-from kleor_dist.jobs.job_file import Batch, read_job
+from kleor_dist.jobs.job_file import BatchSystem, read_job
 from kleor_dist.jobs.summary import Summary, log_to_stderr, outcome
 from kleor_dist.log import log
 from kleor_dist.store.fs import open_storage
 
 
-def drive(folder: RunFolder, batch: Batch) -> int:
+def drive(folder: RunFolder, batch: BatchSystem) -> int:
     folder.summary.unlink(missing_ok=True)
     clear_workers(batch.system, folder)  # Those of an attempt whose node failed.
     work = multiprocessing.get_context("spawn").Process(target=_work, args=(folder,))

@@ -18,7 +18,7 @@ from kleor_dist.jobs.clusters import closed_cluster_options
 from kleor_dist.jobs.hpc.folder import RunFolder
 from kleor_dist.jobs.hpc.systems import BatchJob, job_state, poll_pauses
 from kleor_dist.jobs.hpc.workers import clear_workers, worker_job, write_keys
-from kleor_dist.jobs.job_file import Batch, WorkerJobs
+from kleor_dist.jobs.job_file import BatchSystem, WorkerJobs
 from kleor_dist.log import log
 
 _ATTEMPTS = 3
@@ -26,7 +26,7 @@ _ATTEMPTS = 3
 
 @contextmanager
 def batch_cluster(
-    batch: Batch, workers: WorkerJobs, device: str, file: Path, folder: RunFolder | None
+    batch: BatchSystem, workers: WorkerJobs, device: str, file: Path, folder: RunFolder | None
 ) -> Iterator[Client]:
     if folder is None:
         (folder := RunFolder.plan(file, batch.logs)).create()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from kleor_dist.errors import ClusterError, InvalidInput
 from kleor_dist.jobs.hpc.folder import RunFolder
-from kleor_dist.jobs.job_file import Allocation, Batch
+from kleor_dist.jobs.job_file import Allocation, BatchSystem
 
 _COMMAND_SECONDS = 60
 
@@ -55,7 +55,7 @@ class State(NamedTuple):
 class BatchJob:
     def __init__(
         self,
-        batch: Batch,
+        batch: BatchSystem,
         allocation: Allocation,
         folder: RunFolder,
         name: str,
@@ -152,7 +152,7 @@ def _pbs_resources(allocation: Allocation) -> str:
     return f"select=1:ncpus={allocation.cores}:mem={megabytes}mb:ngpus={allocation.gpus}"
 
 
-def _body(batch: Batch, folder: RunFolder, name: str, command: Sequence[object]) -> str:
+def _body(batch: BatchSystem, folder: RunFolder, name: str, command: Sequence[object]) -> str:
     return "\n".join(
         [
             f"exec >>{_quoted(folder.log(name))} 2>&1",

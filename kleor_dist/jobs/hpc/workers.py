@@ -9,14 +9,19 @@ from kleor_dist.errors import StorageError
 from kleor_dist.jobs.clusters import DASHBOARD_ADDRESS
 from kleor_dist.jobs.hpc.folder import RunFolder
 from kleor_dist.jobs.hpc.systems import BatchJob, cancel
-from kleor_dist.jobs.job_file import Batch, WorkerJobs
+from kleor_dist.jobs.job_file import BatchSystem, WorkerJobs
 
 _KEY_FILES = {"ca_file": "ca.pem", "cert": "worker.pem", "key": "worker.key"}
 _SECONDS_WITHOUT_SCHEDULER = 60
 
 
 def worker_job(
-    batch: Batch, workers: WorkerJobs, device: str, folder: RunFolder, name: str, scheduler: str
+    batch: BatchSystem,
+    workers: WorkerJobs,
+    device: str,
+    folder: RunFolder,
+    name: str,
+    scheduler: str,
 ) -> BatchJob:
     """One process whose threads share the partitions, or else one for each GPU."""
     on_gpus = workers.gpus and device != "cpu"

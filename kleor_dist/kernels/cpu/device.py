@@ -12,7 +12,7 @@ from kleor_dist.kernels.compiling import inlined, kernel
 from kleor_dist.kernels.cpu.direct import scan_directly
 from kleor_dist.kernels.cpu.scan import MOST_WASTE, new_workspace, scan_cells
 from kleor_dist.kernels.device import ANCHOR, BoxFilter, Device, PartitionRef, Sweep, Visits
-from kleor_dist.kernels.metrics import CHEBYSHEV, MANHATTAN
+from kleor_dist.kernels.distance_names import CHEBYSHEV, MANHATTAN
 from kleor_dist.kernels.partition import Partition
 
 _GUESSING_WIDTH = 8

@@ -3,26 +3,31 @@
 It serves Manhattan and Chebyshev distance, Attr-Sim, and queries far from all cases.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kleor_dist.arrays import aligned_empty, read_only
 from kleor_dist.kernels import bounds
-from kleor_dist.kernels.compiling import inlined, kernel
+from kleor_dist.kernels.compiling import called, inlined, kernel
 from kleor_dist.kernels.cpu import sums
 from kleor_dist.kernels.cpu.prefetch_queue import measure
 from kleor_dist.kernels.cpu.slots import screening_side
 from kleor_dist.kernels.cpu.sums import LANES, ROWS
 from kleor_dist.kernels.cpu.vectors import lowest_bit
 from kleor_dist.kernels.device import ANCHOR, SCREENED, Sweep, Visits
-from kleor_dist.kernels.metrics import CHEBYSHEV, COSINE, MANHATTAN
+from kleor_dist.kernels.distance_names import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN
+from kleor_dist.kernels.distances import is_category, is_table, table_gap
+from kleor_dist.kernels.metrics import RANGE, WEIGHT, Metric
+
+_BEYOND_ANY_VALUE = 1e300
 
 
 class _Lanes(NamedTuple):
     probes: np.ndarray
     sides: np.ndarray
-    values: np.ndarray  # (numeric features, 2, LANES) the probes, or Attr-Sim's intervals
+    values: np.ndarray  # (features, slots, LANES) the probes, or Attr-Sim's intervals
     limits: np.ndarray
     units: np.ndarray  # (ROWS, features) cases as unit vectors
 
@@ -30,11 +35,11 @@ class _Lanes(NamedTuple):
 def scan_directly(sweep: Sweep, visits: Visits) -> None:
     nuns, queries = sweep.probes.features
     sources = bounds.nearer_interval(queries, nuns) if sweep.counting else (nuns, queries)
-    width = nuns.shape[1] - sweep.metric.categories
+    width, slots = nuns.shape[1], sums.TABLE_SLOTS if sweep.metric.is_table else sums.SLOTS
     lanes = _Lanes(
         np.zeros(LANES, np.int64),
         np.zeros(LANES, np.int64),
-        aligned_empty((nuns.shape[1] if sweep.counting else width, 2, LANES), nuns.dtype),
+        aligned_empty((width, slots, LANES), nuns.dtype),
         np.empty(LANES, nuns.dtype),
         np.empty((ROWS, width), nuns.dtype),
     )
@@ -79,7 +84,39 @@ def _load(
         values, scale = sources[side][probe], 1 / (sweep.probes.norms[side][probe] or 1.0)
         for i in range(len(lanes.values)):
             lanes.values[i, 0, lane] = values[i] * scale
+    if is_table(sweep.metric):
+        nun, query = sweep.probes.features[0][probe], sweep.probes.features[1][probe]
+        for i in range(len(lanes.values)):
+            if sweep.counting:
+                _fit_interval(sweep.metric, i, nun[i], query[i], lanes.values[i, :, lane])
+            else:
+                _fit_gap(sweep.metric, i, lanes.values[i, :, lane])
     _set_limit(sweep, lanes, lane)
+
+
+@called
+def _fit_gap(metric: Metric, column: int, slots: np.ndarray) -> None:
+    """Beside the probe's value: a factor, a cap on the gap, and the gap to a missing value."""
+    weight = metric.columns[WEIGHT, column]
+    if math.isnan(slots[0]):
+        slots[0], slots[1], slots[2], slots[3] = _BEYOND_ANY_VALUE, 1.0, weight, 0.0
+    elif is_category(metric, column):  # Codes that differ do so by at least 1.
+        slots[1], slots[2], slots[3] = weight, weight, weight
+    else:
+        slots[1], slots[2], slots[3] = weight / metric.columns[RANGE, column], math.inf, weight
+
+
+@called
+def _fit_interval(metric: Metric, column: int, nun: float, query: float, slots: np.ndarray) -> None:
+    """Mend an interval that was made for two numbers, and add whether a missing value counts."""
+    to_beat = table_gap(metric, nun, query, column)
+    slots[2] = 1.0 if table_gap(metric, math.nan, query, column) < to_beat else 0.0
+    if to_beat == 0 or math.isnan(query):
+        slots[0], slots[1] = 0.0, 0.0
+    elif is_category(metric, column):
+        slots[0], slots[1] = query - 0.5, query + 0.5
+    elif math.isnan(nun):
+        slots[0], slots[1] = -math.inf, math.inf
 
 
 @inlined
@@ -109,6 +146,8 @@ def _scan_cell(sweep: Sweep, cell: int, lanes: _Lanes) -> None:
 @inlined
 def _block(sweep: Sweep, first: int, stop: int, lanes: _Lanes) -> Any:
     features, power = sweep.cases.features, sweep.metric.power
+    if is_table(sweep.metric):
+        return _table_block(sweep, first, stop, lanes)
     if sweep.counting:
         return sums.minus_hits(features, first, stop, lanes.values, lanes.limits)
     if power == MANHATTAN:
@@ -124,3 +163,24 @@ def _block(sweep: Sweep, first: int, stop: int, lanes: _Lanes) -> Any:
                 unit[i] = case[i] * scale
         return sums.sum_squares(lanes.units, 0, count, lanes.values, lanes.limits)
     return sums.sum_squares(features, first, stop, lanes.values, lanes.limits)
+
+
+@inlined
+def _table_block(sweep: Sweep, first: int, stop: int, lanes: _Lanes) -> Any:
+    """Never under cosine, unless counting: see `can_scan_directly`."""
+    features, power = sweep.cases.features, sweep.metric.power
+    if sweep.counting:
+        return sums.table_minus_hits(features, first, stop, lanes.values, lanes.limits)
+    if power == MANHATTAN:
+        return sums.table_sum_gaps(features, first, stop, lanes.values, lanes.limits)
+    if power == CHEBYSHEV:
+        return sums.table_peak_gaps(features, first, stop, lanes.values, lanes.limits)
+    return sums.table_sum_squares(features, first, stop, lanes.values, lanes.limits)
+
+
+@inlined
+def can_scan_directly(metric: Metric) -> bool:
+    """Whether the direct scan has a sum for this distance."""
+    if metric.power == COSINE:
+        return not is_table(metric)
+    return metric.power in (MANHATTAN, EUCLIDEAN, CHEBYSHEV)

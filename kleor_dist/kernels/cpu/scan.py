@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kleor_dist.kernels.compiling import inlined, kernel
+from kleor_dist.kernels.cpu.direct import can_scan_directly
 from kleor_dist.kernels.cpu.prefetch_queue import PrefetchQueue, drain, new_queue, push
 from kleor_dist.kernels.cpu.slots import (
     GROUP,
@@ -22,7 +23,6 @@ from kleor_dist.kernels.cpu.slots import (
 from kleor_dist.kernels.cpu.sums import LANES
 from kleor_dist.kernels.cpu.vectors import lowest_bit
 from kleor_dist.kernels.device import ANCHOR, SCREENED, Sweep, Visits
-from kleor_dist.kernels.metrics import COSINE, EUCLIDEAN
 from kleor_dist.kernels.partition import CELL_TILES, HEAD_WIDTH, TILE_ROWS
 
 _BEST_FIRST = 8
@@ -84,7 +84,7 @@ def scan_cells(sweep: Sweep, visits: Visits, space: Workspace) -> None:
 @inlined
 def _list_visitors(sweep: Sweep, visits: Visits, cell: int, space: Workspace) -> int:
     rows = sweep.cells.starts[cell + 1] - sweep.cells.starts[cell]
-    most_waste = MOST_WASTE if sweep.metric.power in (EUCLIDEAN, COSINE) else np.inf
+    most_waste = MOST_WASTE if can_scan_directly(sweep.metric) else np.inf
     direct_cost = rows * _DIRECT_COST * max(1.0, LANES / len(sweep.excluded))
     count = 0
     for pair in visits.pairs[visits.starts[cell] : visits.starts[cell + 1]]:

@@ -13,36 +13,58 @@ from kleor_dist.kernels.cpu.vectors import I64, Vectors, unpack
 
 LANES = INSTRUCTIONS.lanes
 ROWS = 8
+SLOTS, TABLE_SLOTS = 2, 4  # How many values each lane holds for each feature.
 
-# Each adds one feature to a total, given the case's value and the probes' one or two.
-Term = Callable[[Vectors, ir.Value, ir.Value, ir.Value, ir.Value], ir.Value]
-
-
-def _square(v: Vectors, total: ir.Value, case: ir.Value, probe: ir.Value, _: ir.Value) -> ir.Value:
-    difference = v.builder.fsub(probe, case)
-    return v.each("fmuladd", difference, difference, total)
+Values = list[ir.Value]
+# Each takes a total, a case's value and the lanes' values, and adds one feature to the total.
+Term = Callable[[Vectors, ir.Value, ir.Value, Values], ir.Value]
+Difference = Callable[[Vectors, ir.Value, Values], ir.Value]
 
 
-def _gap(v: Vectors, total: ir.Value, case: ir.Value, probe: ir.Value, _: ir.Value) -> ir.Value:
-    return v.builder.fadd(total, v.each("fabs", v.builder.fsub(probe, case)))
+def _difference(v: Vectors, case: ir.Value, lanes: Values) -> ir.Value:
+    return v.builder.fsub(lanes[0], case)
 
 
-def _peak(v: Vectors, total: ir.Value, case: ir.Value, probe: ir.Value, _: ir.Value) -> ir.Value:
-    return v.each("maxnum", total, v.each("fabs", v.builder.fsub(probe, case)))
+def _table_gap(v: Vectors, case: ir.Value, lanes: Values) -> ir.Value:
+    """One form for numbers, categories and missing values; `direct.py` fills the lanes for it."""
+    b, (probe, factor, most, gap_if_missing) = v.builder, lanes
+    gap = b.fmul(v.each("fabs", b.fsub(probe, case), flags=()), factor)
+    capped = b.select(b.fcmp_ordered("<", gap, most), gap, most)
+    return b.select(b.fcmp_unordered("uno", case, case), gap_if_missing, capped)
 
 
-def _hit(v: Vectors, total: ir.Value, case: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
-    b = v.builder
+def _sums_of(difference: Difference) -> tuple[Term, Term, Term]:
+    def square(v: Vectors, total: ir.Value, case: ir.Value, lanes: Values) -> ir.Value:
+        gap = difference(v, case, lanes)
+        return v.each("fmuladd", gap, gap, total)
+
+    def gap(v: Vectors, total: ir.Value, case: ir.Value, lanes: Values) -> ir.Value:
+        return v.builder.fadd(total, v.each("fabs", difference(v, case, lanes)))
+
+    def peak(v: Vectors, total: ir.Value, case: ir.Value, lanes: Values) -> ir.Value:
+        return v.each("maxnum", total, v.each("fabs", difference(v, case, lanes)))
+
+    return square, gap, peak
+
+
+def _hit(v: Vectors, total: ir.Value, case: ir.Value, lanes: Values) -> ir.Value:
+    b, (low, high, *_) = v.builder, lanes
     inside = b.and_(b.fcmp_ordered("<", low, case), b.fcmp_ordered(">", high, case))
     return b.select(inside, b.fsub(total, total.type(1.0)), total)
 
 
-def _block_of(term: Term) -> Any:
+def _table_hit(v: Vectors, total: ir.Value, case: ir.Value, lanes: Values) -> ir.Value:
+    b, hit_if_missing = v.builder, lanes[2]
+    missing = b.fcmp_unordered("uno", case, case)
+    return b.select(missing, b.fsub(total, hit_if_missing), _hit(v, total, case, lanes))
+
+
+def _block_of(term: Term, slots: int) -> Any:
     @intrinsic
     def block(typing: Any, cases: Any, first: Any, stop: Any, probes: Any, limits: Any) -> Any:
         """For ROWS cases from `first`, a bit for each lane whose total is within its limit.
 
-        `probes` is (features, 2, LANES). Cases from `stop` on are read as the one before it.
+        `probes` is (features, slots, LANES). Cases from `stop` on are read as the one before it.
         """
 
         def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
@@ -53,11 +75,11 @@ def _block_of(term: Term) -> Any:
             rows = [b.gep(cases.data, [b.mul(n, b.extract_value(cases.shape, 1))]) for n in numbers]
             totals = [cgutils.alloca_once_value(b, floats(None)) for _ in rows]
             with cgutils.for_range(b, b.extract_value(probes.shape, 0)) as loop:
-                values = b.gep(probes.data, [b.mul(loop.index, I64(2 * LANES))])
-                pair = v.load(values, 0, floats), v.load(values, LANES, floats)
+                values = b.gep(probes.data, [b.mul(loop.index, I64(slots * LANES))])
+                lanes = [v.load(values, slot * LANES, floats) for slot in range(slots)]
                 for row, total in zip(rows, totals, strict=True):
                     case = v.splat(b.fpext(b.load(b.gep(row, [loop.index])), element))
-                    b.store(term(v, b.load(total), case, *pair), total)
+                    b.store(term(v, b.load(total), case, lanes), total)
             limit = v.load(limits.data, 0, floats)
             within = [b.fcmp_ordered("<=", b.load(total), limit) for total in totals]
             masks = [b.zext(b.bitcast(each, ir.IntType(LANES)), I64) for each in within]
@@ -69,4 +91,9 @@ def _block_of(term: Term) -> Any:
     return block
 
 
-sum_squares, sum_gaps, peak_gaps, minus_hits = map(_block_of, (_square, _gap, _peak, _hit))
+sum_squares, sum_gaps, peak_gaps, minus_hits = (
+    _block_of(term, SLOTS) for term in (*_sums_of(_difference), _hit)
+)
+table_sum_squares, table_sum_gaps, table_peak_gaps, table_minus_hits = (
+    _block_of(term, TABLE_SLOTS) for term in (*_sums_of(_table_gap), _table_hit)
+)

@@ -40,10 +40,10 @@ class Vectors:
         function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}")
         return self.builder.call(function, arguments, fastmath=flags)
 
-    def each(self, name: str, *arguments: ir.Value) -> ir.Value:
+    def each(self, name: str, *arguments: ir.Value, flags: Any = ("nnan",)) -> ir.Value:
         kind = arguments[0].type
         name = f"{name}.v{self.lanes}{kind.element.intrinsic_name}"
-        return self.call(name, kind, *arguments, flags=("nnan",))
+        return self.call(name, kind, *arguments, flags=flags)
 
     def total(self, vector: ir.Value) -> ir.Value:
         name = f"vector.reduce.fadd.v{self.lanes}f32"

@@ -11,7 +11,7 @@ from numba.cuda.extending import intrinsic
 from numba.extending import overload
 
 from kleor_dist.kernels.cuda.steps import mma
-from kleor_dist.kernels.distances import raised, squared
+from kleor_dist.kernels.distances import product, raised
 
 _MMA = (
     "mma.sync.aligned.m16n8k16.row.col.s32.u8.s8.s32 "
@@ -29,9 +29,12 @@ def thread_per_step(step: Callable[..., None]) -> Callable[..., None]:
     return entry
 
 
-@overload(squared, target="cuda", strict=False)
-def _unfused_square(*arguments: Any) -> Any:
-    return lambda value: libdevice.dmul_rn(value, value)
+@overload(product, target="cuda", strict=False)
+def _unfused_product(*arguments: Any) -> Any:
+    def unfused(a: float, b: float) -> Any:
+        return libdevice.dmul_rn(a, b)
+
+    return unfused
 
 
 @overload(raised, target="cuda", strict=False)
@@ -39,10 +42,10 @@ def _exact_whole_power(*arguments: Any) -> Any:
     def power_of(value: float, power: float) -> float:
         if power > 64 or power != int(power):
             return math.pow(value, power)
-        product = value
+        result = value
         for _ in range(int(power) - 1):
-            product = libdevice.dmul_rn(product, value)
-        return product
+            result = libdevice.dmul_rn(result, value)
+        return result
 
     return power_of
 

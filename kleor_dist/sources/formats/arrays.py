@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from typing import IO, Any, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
 from kleor_dist.errors import InvalidInput
-from kleor_dist.schema import Reading, require_columns
-from kleor_dist.sources.base import WHOLE, Batch, Survey
-from kleor_dist.sources.checks import check_inputs
+from kleor_dist.schema.batches import RawBatch
+from kleor_dist.schema.checks import Origin, check_inputs
+from kleor_dist.schema.keys import Trait
+from kleor_dist.schema.profiles import profile_of
+from kleor_dist.schema.reading import Choice, Reading, require_name
+from kleor_dist.sources.base import WHOLE, Survey
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.fs.disk import Disk
 from kleor_dist.store.fs.npy import read_header
@@ -40,32 +44,57 @@ class NamedArrays:
     reading: Reading
     stride: int = WHOLE
 
-    def survey(self) -> Survey:
-        inputs, _ = self._choose()
-        return Survey(inputs.shape[0], inputs.shape[1:], inputs.dtype, self.stride)
+    def __len__(self) -> int:
+        return self._choose()[0].shape[0]
 
-    def batches(self, start: int, stop: int, step: int) -> Iterator[Batch]:
-        inputs, roles = self._choose()
+    def survey(self) -> Survey:
+        inputs, choice = self._choose()
+        # Where the type says enough, a source of many small files is spared a read of each.
+        unread = {role for role, name in choice.roles.items() if _is_plain(role, self.arrays[name])}
+        rest = choice._replace(roles={r: n for r, n in choice.roles.items() if r not in unread})
+        found = profile_of(self._batch(rest, slice(0, inputs.shape[0]), None), self.reading)
+        roles = dict.fromkeys(sorted(unread), (Trait.UNREAD,)) | found.roles
+        profile = replace(found, roles=roles, notes=tuple(choice.notes))
+        return Survey(inputs.shape[0], profile, inputs.shape[1:], inputs.dtype, self.stride)
+
+    def batches(self, start: int, stop: int, step: int) -> Iterator[RawBatch]:
+        inputs, choice = self._choose()
         for first in range(start, stop, step):
             rows = slice(first, min(first + step, stop))
-            yield Batch(first, inputs[rows], {role: array[rows] for role, array in roles.items()})
+            yield self._batch(choice, rows, inputs[rows])
 
-    def _choose(self) -> tuple[Rows, dict[str, Rows]]:
+    def _batch(self, choice: Choice, rows: slice, inputs: np.ndarray | None) -> RawBatch:
+        return RawBatch(
+            Origin(self.name, rows.start),
+            rows.stop - rows.start,
+            inputs,
+            roles={role: self.arrays[name][rows] for role, name in choice.roles.items()},
+            role_columns=choice.roles,
+            columns={asked: self.arrays[name][rows] for asked, name in choice.columns.items()},
+        )
+
+    def _choose(self) -> tuple[Rows, Choice]:
         chosen, *others = self.reading.features or (INPUTS,)
         if self.reading.of_queries and (others or chosen not in self.arrays):
             chosen = INPUTS
-        elif others or self.reading.categorical:
+        elif others:
             raise InvalidInput(f"{self.name} holds arrays; only tables have feature columns.")
-        require_columns([chosen], self.arrays, self.name)
-        inputs, roles = self.arrays[chosen], self.reading.find_roles(self.arrays, self.name)
+        inputs = self.arrays[require_name(chosen, self.arrays, self.name)]
         check_inputs(inputs.shape, inputs.dtype, f"The inputs of {self.name}")
-        for name in roles.values():
+        choice = self.reading.choose(list(self.arrays), self.name, table=False)
+        for name in (*choice.roles.values(), *choice.columns.values()):
             if self.arrays[name].shape[:1] != inputs.shape[:1]:
                 raise InvalidInput(
                     f"{self.name} has {inputs.shape[0]:,} inputs, but its {name!r} has shape "
                     f"{self.arrays[name].shape}; give one for each input."
                 )
-        return inputs, {role: self.arrays[name] for role, name in roles.items()}
+        return inputs, choice
+
+
+def _is_plain(role: str, array: Rows) -> bool:
+    """Labels in whole numbers are still read, to see whether -1 is among them."""
+    scores = array.dtype.kind in "biuf" and math.prod(array.shape[1:]) > 1
+    return scores or (array.dtype.kind in "iu" and role != "labels")
 
 
 @contextmanager

@@ -2,20 +2,19 @@
 
 import gzip
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
 from typing import IO, Any, cast
 
 import google_crc32c
 import pyarrow as pa
 
 from kleor_dist.errors import requiring
-from kleor_dist.schema import Reading
-from kleor_dist.sources.base import Cases
+from kleor_dist.schema.reading import Reading
+from kleor_dist.sources.base import Reader
 from kleor_dist.sources.images import Entry, Images
-from kleor_dist.sources.tables import CHUNK_ROWS, TableCases
+from kleor_dist.sources.tables import RecordReader
 from kleor_dist.store.fs import Storage
 
 Record = dict[str, Any]
@@ -23,7 +22,7 @@ _IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
 
 
 @contextmanager
-def open_tfrecord(storage: Storage, path: str, reading: Reading) -> Iterator[Cases]:
+def open_tfrecord(storage: Storage, path: str, reading: Reading) -> Iterator[Reader]:
     with storage.open(path) as raw:
         file = cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if path.endswith(".gz") else raw
         first = next(_records(file), {})
@@ -36,24 +35,18 @@ def open_tfrecord(storage: Storage, path: str, reading: Reading) -> Iterator[Cas
             yield _RecordTable(path, reading, file)
 
 
-class _RecordTable(TableCases):
+class _RecordTable(RecordReader):
     def __init__(self, name: str, reading: Reading, file: IO[bytes]) -> None:
         super().__init__(name, reading)
         self._file = file
 
-    def chunks(self, start: int, names: Sequence[str] | None) -> Iterator[pa.Table]:
-        records = islice(_records(self._file), start, None)
-        while chunk := list(islice(records, CHUNK_ROWS)):
-            keys = list(chunk[0]) if names is None else names
-            yield pa.table({key: _column([each.get(key) for each in chunk]) for key in keys})
+    def records(self) -> Iterator[Record]:
+        return _records(self._file)
 
-    def count(self) -> int:
-        return sum(1 for _ in _payloads(self._file))
-
-
-def _column(cells: list[Any]) -> pa.Array:
-    column = pa.array(cells)
-    return column.cast(pa.list_(pa.float32())) if column.type == pa.list_(pa.float64()) else column
+    def column(self, values: list[Any]) -> pa.Array:
+        column = super().column(values)
+        narrow = column.type == pa.list_(pa.float64())  # The file holds them as float32.
+        return column.cast(pa.list_(pa.float32())) if narrow else column
 
 
 def _is_image(value: object) -> bool:
@@ -65,7 +58,7 @@ def _entries(file: IO[bytes], path: str, key: str, reading: Reading) -> Iterator
         fields = {
             name: value.decode() if isinstance(value, bytes) else value
             for name, value in record.items()
-            if reading.has_role(name)
+            if reading.wants_field(name)
         }
         read = partial(bytes, record.get(key) or b"")
         yield Entry(f"{number}", f"{path}, row {number}", read, fields)
@@ -97,7 +90,10 @@ def _payloads(file: IO[bytes]) -> Iterator[bytes]:
         actual = google_crc32c.value(content)
         masked = ((actual >> 15 | actual << 17) + 0xA282EAD8) & 0xFFFFFFFF
         if crc != struct.pack("<I", masked):
-            raise ValueError("it is cut short or damaged, or compressed but not named .gz")
+            raise ValueError(
+                "it is cut short or damaged, or compressed but not named .gz; if it is no TFRecord "
+                "file, give its format (--format)"
+            )
         return content
 
     file.seek(0)

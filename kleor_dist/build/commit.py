@@ -1,0 +1,20 @@
+"""Publishing a version, unless the current one is the same."""
+
+from kleor_dist.build.plan import StoreState
+from kleor_dist.store import versions
+from kleor_dist.store.fs import Storage
+from kleor_dist.store.manifest import BuildReport, Contents, Manifest
+from kleor_dist.store.reruns import Rerun, record_rerun, touched_files
+
+
+def commit(
+    storage: Storage, store: StoreState, contents: Contents, report: BuildReport
+) -> Manifest | None:
+    """None if another writer came first."""
+    base = store.manifest
+    if base and base.version + 1 == store.next_version:
+        touched = touched_files(base.contents, contents)
+        if touched is not None:
+            record_rerun(storage, base, Rerun(report=report, fingerprints=touched))
+            return base if versions.read_history(storage).latest == base.version else None
+    return versions.publish(storage, store.next_version, contents, report)

@@ -1,0 +1,133 @@
+"""The schema of a version, as its manifest records it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+AMOUNTS = (
+    "If they are amounts, such as prices, cut them into classes with thresholds (--thresholds)."
+)
+_FEW_CLASSES = 10
+
+
+class Kind(StrEnum):
+    """What a column holds. Dates and times are kept as microseconds."""
+
+    NUMBER = "number"
+    CATEGORY = "category"
+    DATE = "date"
+    DATETIME = "date and time"
+    INSTANT = "date and time in UTC"
+    TIME = "time of day"
+    DURATION = "duration"
+    TEXT = "text"  # Only metadata: it is kept as it is spelt.
+
+    @property
+    def is_temporal(self) -> bool:
+        return self not in (Kind.NUMBER, Kind.CATEGORY, Kind.TEXT)
+
+
+class KeyKind(StrEnum):
+    """How the values of targets, labels or ids become keys."""
+
+    WHOLE = "whole numbers"
+    TEXT = "text"
+    FLAG = "true or false"
+    DECIMAL = "decimal numbers"  # Each is a class, named by its shortest spelling.
+    PROBABILITY = "probabilities"  # Cut at 0.5.
+    BANDS = "bands"  # Cut at the thresholds.
+
+
+class Column(Struct, frozen=True, omit_defaults=True):
+    """A feature of a table, or a column of metadata, over all the cases."""
+
+    name: str
+    kind: Kind = Kind.NUMBER
+    weight: float = 1.0
+    literal: bool = False  # Categories that differ only in capitals are still two.
+    low: float = 0.0
+    high: float = 0.0
+    categories: tuple[str, ...] = ()  # a category's code is its position here
+    missing: int = 0  # how many cases lack a value
+
+    @property
+    def is_category(self) -> bool:
+        return self.kind is Kind.CATEGORY
+
+    def category_key(self, spelling: str) -> str:
+        return spelling if self.literal else spelling.casefold()
+
+
+class BatchColumn(Struct, frozen=True, omit_defaults=True):
+    """A feature as one batch or shard has it. Its codes hold whatever the other shards bring."""
+
+    name: str
+    low: float = 0.0
+    high: float = 0.0
+    categories: tuple[str, ...] | None = None  # each spelling; a value is a position here
+    counts: tuple[int, ...] = ()  # of each spelling
+    missing: int = 0
+
+
+class VectorColumn(Struct, frozen=True):
+    """A column of lists, which alone is the features."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Vocabulary(Struct, frozen=True, omit_defaults=True):
+    """The classes of a version's cases."""
+
+    kind: KeyKind
+    width: int = 0  # of the one-hot rows or scores that they came from, if any
+    names: tuple[bool | int | str, ...] = ()  # sorted; format 1 recorded none
+    counts: tuple[int, ...] = ()
+
+    @property
+    def look_like_amounts(self) -> bool:
+        """Many numbers, of which the typical one has a case or two, as prices would."""
+        if self.kind not in (KeyKind.WHOLE, KeyKind.DECIMAL) or len(self.names) <= _FEW_CLASSES:
+            return False
+        return not self.width and 2 * sum(count <= 2 for count in self.counts) > len(self.counts)
+
+
+class Schema(Struct, frozen=True, omit_defaults=True):
+    """What the cases' values mean. Queries are read by the same."""
+
+    columns: tuple[Column, ...] = ()  # the features of a table
+    vectors: VectorColumn | None = None
+    metadata: tuple[Column, ...] = ()
+    roles: dict[str, KeyKind] = {}
+    thresholds: tuple[float, ...] = ()
+    decimal_commas: bool = False  # found in the cases, and not given as an option
+    scaled: bool = False
+    minus_one_unlabelled: bool = False
+    classes: Vocabulary | None = None
+    left_out: dict[str, str] = {}  # columns, and why
+    notes: tuple[str, ...] = ()  # what was decided that a user might not expect
+    # Format 1's partitions hold a table's numbers already scaled, so its queries must be too.
+    prescaled: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns if column.is_category)
+
+    @property
+    def search_order(self) -> list[Column]:
+        """The numbers, dates and times, and then the categories."""
+        return sorted(self.columns, key=lambda column: column.is_category)
+
+    def encodes_like(self, other: "Schema") -> bool:
+        """Whether a shard that was encoded by the one schema is right for the other."""
+
+        def rules(schema: Schema) -> tuple[object, ...]:
+            kinds = [(c.name, c.kind) for c in (*schema.columns, *schema.metadata)]
+            return kinds, schema.vectors, schema.roles, schema.thresholds, schema.decimal_commas
+
+        return rules(self) == rules(other)

@@ -1,0 +1,104 @@
+"""The part of `encode` that reads a table's columns."""
+
+import numpy as np
+import pyarrow as pa
+
+from kleor_dist.limits import MAX_MAGNITUDE
+from kleor_dist.schema import values as read
+from kleor_dist.schema.batches import Fault, RawBatch
+from kleor_dist.schema.forms import ABSENT, READABLE, Form
+from kleor_dist.schema.parsing import Parsed, Spelling, parse
+from kleor_dist.schema.reading import Reading, find_name, require_name
+from kleor_dist.schema.records import BatchColumn, Column, Kind, Schema
+from kleor_dist.schema.spellings import category_spelling
+
+_ADVICE = {
+    Form.UNSURE: "Say whether the decimal mark is a point or a comma, as decimal (--decimal)",
+    Form.LOCAL_DATE: "Write dates like 2024-01-31, or give date_format (--date-format %d/%m/%Y)",
+    Form.LONG: "Whole numbers from 2^53 cannot be compared exactly, so rescale the column",
+    Form.INSTANT: "Give every value of the column a time zone, or none",
+}
+
+
+def encode_features(
+    raw: RawBatch, schema: Schema, reading: Reading
+) -> tuple[np.ndarray, tuple[BatchColumn, ...], list[Fault]]:
+    def values_of(name: str) -> pa.Array:
+        return read.plain(raw.columns[require_name(name, raw.columns, raw.origin.name)])
+
+    if schema.vectors:
+        name, shape = schema.vectors.name, schema.vectors.shape
+        vectors, bad = read.as_vectors(lists := values_of(name), shape)
+        expected = f"a list of {' x '.join(map(str, shape))} finite numbers"
+        return vectors, (), [Fault(name, lists, bad, expected)]
+    features, columns, faults = np.empty((len(schema.columns), raw.rows)), [], []
+    for numbers, column in zip(features, schema.columns, strict=True):
+        values, spelling = values_of(column.name), _spelling(column, schema, reading)
+        categories = None
+        if column.is_category:
+            numbers[:], categories = _categories(values, spelling)
+        else:
+            parsed = parse(values, spelling)
+            numbers[:] = parsed.numbers
+            faults.append(_fault(column, values, parsed, reading))
+        columns.append(BatchColumn(column.name, categories=categories))
+    return np.ascontiguousarray(features.T), tuple(columns), faults
+
+
+def encode_metadata(raw: RawBatch, schema: Schema, reading: Reading) -> dict[str, np.ndarray]:
+    """Of those columns that the batch has; queries need none."""
+    encoded = {}
+    for column in schema.metadata:
+        if (name := find_name(column.name, raw.columns)) is not None:
+            values, spelling = read.plain(raw.columns[name]), _spelling(column, schema, reading)
+            if column.kind is Kind.TEXT:
+                spellings, positions = _spellings(values, spelling)
+                encoded[column.name] = np.array(spellings, str)[positions]
+            else:
+                encoded[column.name] = parse(
+                    values, spelling._replace(decimal_commas=False)
+                ).numbers
+    return encoded
+
+
+def _spelling(column: Column, schema: Schema, reading: Reading) -> Spelling:
+    codes = reading.missing_codes(column.name)
+    return Spelling(codes, reading.decimal, schema.decimal_commas, reading.date_format)
+
+
+def _spellings(values: pa.Array, spelling: Spelling) -> tuple[list[str], np.ndarray]:
+    """As `distinct`, with "" for the user's missing codes too."""
+    spellings, positions = read.distinct(values)
+    codes = set(map(category_spelling, spelling.missing))
+    names: list[str] = spellings.to_pylist()
+    return [
+        "" if category_spelling(n) in codes else n for n in names
+    ] if codes else names, positions
+
+
+def _categories(values: pa.Array, spelling: Spelling) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each value's position among the sorted categories, or NaN; and the categories."""
+    spellings, positions = _spellings(values, spelling)
+    names = [category_spelling(name) for name in spellings]
+    categories = tuple(sorted(set(names) - {""}))
+    codes = {name: code for code, name in enumerate(categories)}
+    return np.array([codes.get(name, np.nan) for name in names], float)[positions], categories
+
+
+def _fault(column: Column, values: pa.Array, parsed: Parsed, reading: Reading) -> Fault:
+    readable = parsed.having(*READABLE[column.kind], *[Form.FLAG] * reading.for_model)
+    readable &= np.abs(parsed.numbers) <= MAX_MAGNITUDE
+    bad = ~(readable if reading.for_model else readable | parsed.having(*ABSENT))
+    form = Form(parsed.forms[bad.argmax()]) if bad.any() else Form.NUMBER
+    if form in ABSENT:
+        advice = "A model takes no missing value, so fill it in"
+    elif form in _ADVICE:
+        advice = _ADVICE[form]
+    elif column.kind is Kind.INSTANT and form in READABLE[Kind.DATETIME]:
+        advice = _ADVICE[Form.INSTANT]
+    else:
+        advice = "Write numbers like 1234.5" if column.kind is Kind.NUMBER else "Mend it"
+        advice += ", name the value in missing (--missing)"
+    if not reading.of_queries and form not in ABSENT:
+        advice += ", name the column in categorical or metadata (--categorical, --metadata)"
+    return Fault(column.name, values, bad, f"a {column.kind}", advice)
