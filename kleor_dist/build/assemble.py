@@ -17,7 +17,7 @@ from kleor_dist.build.request import BuildRequest
 from kleor_dist.errors import InvalidInput
 from kleor_dist.execution.runners import InProcess, run_all
 from kleor_dist.schema.features import layout_of
-from kleor_dist.schema.inference import minus_one_is_unlabelled
+from kleor_dist.schema.inference import minus_one_is_unlabelled, require_distinct_classes
 from kleor_dist.schema.profiles import Profile
 from kleor_dist.schema.ranges import require_measurable, with_ranges
 from kleor_dist.schema.records import AMOUNTS, KeyKind, Schema, Vocabulary
@@ -85,6 +85,8 @@ def _completed(storage: Storage, plan: Plan, shards: Sequence[Shard]) -> Schema:
     classes = _vocabulary(storage, plan, shards)
     if classes and classes.kind is KeyKind.DECIMAL and classes.look_like_amounts:
         raise InvalidInput(f"The targets have {len(classes.names):,} different values. {AMOUNTS}")
+    if classes and classes.kind is KeyKind.TEXT and plan.schema.columns:
+        require_distinct_classes(classes, plan.profile, plan.source.reading)
     unlabelled = minus_one_is_unlabelled(plan.profile, classes.names if classes else ())
     return replace(schema, classes=classes, minus_one_unlabelled=unlabelled)
 

@@ -11,10 +11,11 @@ from kleor_dist.schema.forms import NUMBERS, READABLE, Form
 from kleor_dist.schema.keys import Trait
 from kleor_dist.schema.profiles import ColumnProfile, Profile
 from kleor_dist.schema.reading import Reading, find_name
-from kleor_dist.schema.records import Column, KeyKind, Kind, Schema, VectorColumn
+from kleor_dist.schema.records import Column, KeyKind, Kind, Schema, VectorColumn, Vocabulary
 
 _LEAST_CODES = 0.05  # of a column's values. Fewer among numbers are more likely slips of the hand.
 _FEW_CATEGORIES = 10  # A small table may well have each of so many just once.
+_PROSE, _KEYS = "prose", "mostly distinct values, like keys"
 _DATES = Form.DATE, Form.DATETIME, Form.INSTANT, Form.LOCAL_DATE
 
 
@@ -75,6 +76,20 @@ def minus_one_is_unlabelled(profile: Profile, classes: Collection[object]) -> bo
     return numbered and Trait.MINUS_ONE in traits and not signs and -1 not in classes
 
 
+def require_distinct_classes(classes: Vocabulary, profile: Profile, reading: Reading) -> None:
+    """In a table's column, Yes and yes may be one class typed twice, or two as are A and a."""
+    column = profile.role_columns.get("targets", "targets")
+    if "targets" not in reading.roles or _is_named(column, reading.categorical):
+        return
+    spellings: dict[str, str] = {}
+    for name in map(str, classes.names):
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
+            raise InvalidInput(
+                f"The classes {other!r} and {name!r} differ only in capitals. Spell them alike; "
+                f"or if they are two, name {column!r} in categorical (--categorical)."
+            )
+
+
 def require_same_columns(files: Mapping[str, Profile], schema: Schema) -> None:
     for name in [*schema.names, *([schema.vectors.name] if schema.vectors else [])]:
         has = {
@@ -121,10 +136,10 @@ def _why_unfit(name: str, column: ColumnProfile, reading: Reading) -> str:
     if 2 * different <= column.possible_keys or kind.is_temporal:
         return ""
     if 2 * column.count(Form.PROSE) > column.present:
-        return "prose"
+        return _PROSE
     all_whole = column.possible_keys == column.present and column.count(*NUMBERS) == column.present
     is_key = different > _FEW_CATEGORIES and (kind is Kind.CATEGORY or all_whole)
-    return "mostly distinct values, like keys" if is_key else ""
+    return _KEYS if is_key else ""
 
 
 def _kind(column: ColumnProfile, *, long_numbers: bool) -> Kind:
@@ -182,9 +197,13 @@ def _require_features(columns: Sequence[Column], left_out: Mapping[str, str]) ->
         raise InvalidInput(f"The table has {len(columns):,} features; the limit is {MAX_WIDTH:,}.")
     if not columns:
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:10])
+        has_text = {_PROSE, _KEYS} & set(left_out.values())
+        advice = " Text needs a text model: put it through one, and index its embeddings." * bool(
+            has_text
+        )
         raise InvalidInput(
-            f"No column is fit to be a feature ({reasons}). Text needs a text model: put it "
-            "through one, and index its embeddings. Or name columns in features (--features)."
+            f"No column is fit to be a feature ({reasons}).{advice} To use a column all the same, "
+            "name it in features (--features)."
         )
 
 

@@ -147,6 +147,7 @@ def _plain_numbers(text: pa.Array) -> np.ndarray | None:
 
 def _parse_distinct(text: pa.Array, spelling: Spelling) -> Parsed:
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    text = pc.replace_substring_regex(text, r"[\x{a0}\x{202f}](\d{3})", r"\1")  # as in 1 234,5
     parsed = _all_of(Form.WORD, np.full(len(text), np.nan))
     rows, rest = np.arange(len(text)), text
     for form, pattern in [*_PATTERNS.items(), (Form.CODE, _LETTERS_THEN_DIGITS)]:

@@ -112,7 +112,7 @@ def _column_profile(name: str, raw: Raw, reading: Reading) -> ColumnProfile:
 
     declared = read.to_arrow(raw)
     values = read.plain(declared)
-    if shape := read.vector_shape(values):
+    if shape := read.vector_shape(values, named=bool(reading.features)):
         dtype = read.as_vectors(values.drop_null()[:1], shape)[0].dtype.name
         return ColumnProfile(
             {Form.VECTOR.name: len(values)}, vector_shape=shape, vector_dtype=dtype

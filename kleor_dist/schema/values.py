@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from kleor_dist.schema.batches import Raw
 
 _LIST = r"(?s)\[\s*[-+.\d][-+.\deE,\s]*\]"
+_EVEN_SHARE = 0.9
 
 
 def to_arrow(raw: Raw) -> pa.Array:
@@ -73,8 +74,11 @@ def distinct(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return pa.concat_arrays([spellings, pa.array([""], spellings.type)]), positions
 
 
-def vector_shape(values: pa.Array) -> tuple[int, ...] | None:
-    """The shape of most of a column's lists of numbers; None if it holds no such thing."""
+def vector_shape(values: pa.Array, *, named: bool = True) -> tuple[int, ...] | None:
+    """The commonest shape of a column's lists of numbers; None if it holds no such thing.
+
+    Unless the user `named` the column, nearly all must have it, as embeddings do and tags do not.
+    """
     present = values.drop_null()
     if is_text(values) and not (len(present) and matching(present[:256], _LIST).mean() >= 0.5):
         return None
@@ -82,7 +86,7 @@ def vector_shape(values: pa.Array) -> tuple[int, ...] | None:
     while hasattr(lists.type, "value_type") and not pa.types.is_dictionary(lists.type):
         lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
         counts = np.bincount(lengths, lengths > 0, minlength=1)
-        if 2 * counts.max() < max(1, len(lengths)):
+        if counts.max() < max(1, 0 if named else _EVEN_SHARE * len(lengths)):
             return None
         shape.append(int(counts.argmax()))
         lists = lists.flatten()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.checks import Origin
-from kleor_dist.schema.profiles import merge, profile_of
+from kleor_dist.schema.profiles import Profile, merge, profile_of
 from kleor_dist.schema.reading import Choice, Reading
 from kleor_dist.schema.values import plain, to_arrow, vector_shape
 from kleor_dist.sources.base import WHOLE, Survey
@@ -43,6 +43,8 @@ class TableReader(ABC):
         return f"row {row}"
 
     def survey(self) -> Survey:
+        if not self.header():  # Such as the empty part that a job of many writers leaves.
+            return Survey(0, Profile())
         choice, profiles, rows = self._choice, [], 0
         if self.reading.of_queries and self.reading.features:  # The cases have settled these.
             choice = choice._replace(columns={})
@@ -74,7 +76,8 @@ class TableReader(ABC):
         features = {n: own for n, own in choice.columns.items() if n not in self.reading.metadata}
         trial = choice._replace(roles={}, columns=features)
         for raw in self._batches(trial, 0, CHUNK_ROWS, CHUNK_ROWS):
-            if lists := {n: each for n, each in raw.columns.items() if vector_shape(plain(each))}:
+            shape_of = partial(vector_shape, named=bool(self.reading.features))
+            if lists := {n: each for n, each in raw.columns.items() if shape_of(plain(each))}:
                 return RawBatch(raw.origin, raw.rows, columns=lists)
         return None
 

@@ -72,6 +72,12 @@ def test_an_unknown_name_gets_no_answer(index_of, method, tmp_path):
     result.save_report(tmp_path / "r.html")
 
 
+def test_classes_that_differ_only_in_capitals_are_unclear(index_of):
+    with pytest.raises(kd.KleorError, match=r"'A' and 'a'.*--categorical"):
+        index_of("x,y\n0,a\n5,A\n")
+    assert index_of("x,y\n0,a\n5,A\n", categorical=["y"]).explain([[0]], ["a"]).nun_rows == 1
+
+
 def test_an_unknown_number_is_unlike_every_case(index_of):
     result = index_of("x,y\n0,1\n5,2\n").explain([[1]], [7])
     assert (result.nun_rows[0], result.found.any()) == (0, False)

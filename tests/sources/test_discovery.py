@@ -42,6 +42,7 @@ def test_compressed_files_and_json_lines_are_read(store, tmp_path, name, compres
     else:
         content = cases[60:].to_csv(index=False).encode()
     (folder / name).write_bytes(compress(content))
+    (folder / "empty.jsonl").touch()
     check_table(kd.build_index(folder, store, **ROLES), cases)
 
     (folder / name).write_bytes(compress(content)[:-30])
