@@ -16,7 +16,7 @@ spec:
       securityContext: &user {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
       containers:
         - name: job
-          image: &image registry.example.com/kleor:0.1.0
+          image: &image registry.example.com/kleor:0.2.0
           command: [kleor, run, /srv/kleor/kubernetes.toml]
           env: &env
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}

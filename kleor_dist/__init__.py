@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kleor_dist.sources.files import Files
     from kleor_dist.xplique import KLEORAttrSim, KLEORGlobalSim, KLEORSimMiss
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AttributionProjection",
     "Audit",

@@ -22,7 +22,7 @@ spec:
           securityContext: {runAsNonRoot: true}
           containers:
             - name: kleor
-              image: registry.example.com/kleor:0.1.0
+              image: registry.example.com/kleor:0.2.0
               command: [kleor, run, /srv/kleor/nightly-reindex.toml]
               resources:
                 limits: {cpu: "8", memory: 32Gi}
