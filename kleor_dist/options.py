@@ -20,7 +20,7 @@ from kleor_dist.limits import require_choice, require_count
 Check = Callable[[str, Any], Any]  # From an option's name and value, to the value to use.
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-EVERY_COLUMN = ""  # The key of the missing codes that hold for all columns.
+EVERY_COLUMN = ""  # In an option that goes by column, the key of what holds for all.
 FORMATS = ("csv", "parquet", "jsonl", "tfrecord", "tar", "npy", "npz")
 
 
@@ -154,6 +154,11 @@ def _parse_missing(text: str) -> dict[str, list[str]]:
     return {column: split(codes)}
 
 
+def _date_formats(name: str, value: Any) -> dict[str, str] | None:
+    named = value if isinstance(value, Mapping) else {EVERY_COLUMN: value}
+    return {str(column): _date_format(name, named[column]) for column in named} or None
+
+
 def _date_format(name: str, value: Any) -> str:
     import pandas as pd
 
@@ -164,6 +169,11 @@ def _date_format(name: str, value: Any) -> str:
     except (ValueError, re.error):
         pass
     raise InvalidInput(f'{name} must be like "%d/%m/%Y", not {value!r}.')
+
+
+def _parse_date_format(text: str) -> dict[str, str]:
+    column, _, layout = text.rpartition("=")
+    return {column: layout}
 
 
 COLUMN = Text(ColumnOrFile, "COL")
@@ -219,11 +229,12 @@ class FileOptions(TypedDict, total=False):
         ),
     ]
     date_format: Annotated[
-        str | None,
+        str | Mapping[str, str] | None,
         Option(
             None,
-            "For dates that are not written year first, such as %d/%m/%Y.",
-            Text(str, "FORMAT"),
-            _date_format,
+            "For dates that are not written year first, such as %d/%m/%Y: for all columns, or by "
+            "column.",
+            Text(str | dict[str, str], "[COL=]FORMAT", _parse_date_format),
+            _date_formats,
         ),
     ]

@@ -17,7 +17,7 @@ from kleor_dist.models.preprocessing import image_shape
 from kleor_dist.models.stored import GivenProjection, KeptModel, ModelFile
 from kleor_dist.options import FileOptions, checked, options_of
 from kleor_dist.schema.reading import ROLES, Reading
-from kleor_dist.sources import open_source
+from kleor_dist.sources import is_table, open_source
 from kleor_dist.sources.base import Source
 from kleor_dist.sources.files import Files, sort_roles
 from kleor_dist.sources.image_folders import Grouping
@@ -44,6 +44,7 @@ class BuildRequest:
         device: str,
     ) -> "BuildRequest":
         given = {**(cases.options if isinstance(cases, Files) else {}), **given}
+        given |= _own_columns(cases, given)
         checked(BuildOptions, given)  # A mistake in these comes before any missing setting.
         kept = settings.inherited(given, base)
         values: dict[str, Any] = checked(BuildOptions, {**kept, **given})
@@ -111,6 +112,18 @@ class BuildRequest:
                 raise InvalidInput(
                     f"There are {rows:,} cases but {len(values):,} {role}; give one for each."
                 )
+
+
+def _own_columns(cases: Any, given: Mapping[str, Any]) -> dict[str, str]:
+    """`targets=frame.y` means `targets="y"`, or the classes would be among the features."""
+    if not (is_table(cases) and hasattr(cases, "iat")) or given.get("features"):  # pandas only
+        return {}
+    names = {role: getattr(given.get(role), "name", None) for role in ROLES}
+    return {
+        role: str(name)
+        for role, name in names.items()
+        if name is not None and name in cases.columns and given[role].equals(cases[name])
+    }
 
 
 def _projection(given: Mapping[str, Any], storage: Storage, base: Contents | None) -> Any:

@@ -148,5 +148,6 @@ def _naming_inherited(request: BuildRequest) -> Iterator[None]:
             raise
         kept = ", ".join(request.inherited)
         raise NoSuchColumn(
-            f"{error} The last build's {kept} still hold; {settings.RESET}."
+            f"{error} The last build's {kept} still hold. Clear one by giving it None ('' on the "
+            f"command line), or {settings.RESET}."
         ) from None

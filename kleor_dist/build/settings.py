@@ -24,6 +24,9 @@ def inherited(given: Mapping[str, Any], base: Contents | None) -> dict[str, Any]
     kept = {name: value for name, value in base.settings.items() if name not in given}
     if given.get("projection", ...) is None:
         kept.pop("preprocess", None)
+    column = given.get("targets")
+    if isinstance(column, str) and column != base.settings.get("targets", "targets"):
+        kept.pop("thresholds", None)  # They were for other values.
     for name, value in kept.items():
         if value in (VALUES_NOT_KEPT, FUNCTION_NOT_KEPT):
             raise not_kept(name, _shown(value))

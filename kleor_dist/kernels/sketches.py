@@ -49,7 +49,9 @@ def sketch(
     if metric.is_table:
         origin_length = xp.sqrt(xp.einsum("i,i->", basis.origin, basis.origin))
         slacks += origin_length * (float(basis.scale) * bounds.SCALING_ERROR)
-        slacks = xp.minimum(slacks, bounds.UNPLACED)
+        # So short a row's squares underflow, and dividing by its norm gives no unit vector.
+        tiny = (norms > 0) & (norms < bounds.FLOAT64_UNDERFLOW)
+        slacks = xp.where(tiny, bounds.UNPLACED, xp.minimum(slacks, bounds.UNPLACED))
         points = xp.where(slacks[:, None] < bounds.UNPLACED, points, np.float32(0))  # Not NaN.
     return Sketches(points, slacks)
 

@@ -18,7 +18,7 @@ from kleor_dist.schema.checks import Origin, as_array
 from kleor_dist.schema.encoding import encode
 from kleor_dist.schema.features import UNSEEN, codes_of
 from kleor_dist.schema.forms import NO_VALUE
-from kleor_dist.schema.inference import infer_schema
+from kleor_dist.schema.inference import infer_schema, may_have_decimal_commas
 from kleor_dist.schema.profiles import Profile, merge, profile_of
 from kleor_dist.schema.reading import Reading
 from kleor_dist.schema.records import Column, Kind, Schema
@@ -31,6 +31,7 @@ from kleor_dist.store.manifest import Contents
 
 QUERIES = "The queries"
 _LISTED_FILES = 5
+_FLAGS = {"0": "False", "1": "True"}
 _NO_VALUE = re.compile(NO_VALUE)
 
 
@@ -45,6 +46,7 @@ def query_reading(
         categorical=(),
         skip_errors=False,
         indexed_roles=cases.roles,
+        decimal_is_inherited="decimal" not in (file_options or ()),
         **{name: own[name] for name in file_options or ()},
     )
 
@@ -52,6 +54,7 @@ def query_reading(
 def query_schema(catalog: Catalog, profile: Profile, reading: Reading) -> Schema:
     """The version's, but for what is the queries' own: their ids, labels and metadata."""
     cases = catalog.contents.schema
+    commas = cases.decimal_commas or may_have_decimal_commas(cases.columns, profile)
     if cases.columns:
         profile = replace(profile, columns={}, left_out={})
     own = infer_schema(profile, reading)
@@ -61,7 +64,7 @@ def query_schema(catalog: Catalog, profile: Profile, reading: Reading) -> Schema
         vectors=own.vectors,
         metadata=tuple(replace(column, kind=Kind.TEXT) for column in cases.metadata),
         roles=own.roles | class_kinds(catalog.classes, own.roles),
-        decimal_commas=cases.decimal_commas and not reading.decimal,
+        decimal_commas=(commas or own.decimal_commas) and not reading.decimal,
     )
 
 
@@ -140,7 +143,7 @@ def _read_table(catalog: Catalog, table: Any, reading: Reading) -> Batch:
     from kleor_dist.sources.frames import FrameReader
 
     table = table.compute() if hasattr(table, "to_delayed") else table
-    reader = FrameReader(table, reading, QUERIES)
+    reader = FrameReader(table, reading, "The table of queries")
     if not len(reader):
         return Batch(Origin(QUERIES), np.empty(0))
     (raw,) = reader.batches(0, len(reader), len(reader))
@@ -169,6 +172,9 @@ def _encode(raw: RawBatch, schema: Schema, reading: Reading) -> Batch:
     for position, column in enumerate(schema.columns):
         if column.is_category and not column.literal:
             batch = _with_no_value_matched(batch, position, column)
+            if column.categories and set(column.categories) <= set(_FLAGS.values()):
+                spellings = batch.columns[position].categories or ()
+                batch = _respelt(batch, position, [_FLAGS.get(name, name) for name in spellings])
     return batch
 
 
@@ -189,7 +195,11 @@ def _with_no_value_matched(batch: Batch, position: int, column: Column) -> Batch
     ):
         log.warning("Some queries lack %s; that is taken for the cases' %r.", column.name, *names)
         codes[np.isnan(codes)] = len(spellings)
-        columns = list(batch.columns)
-        columns[position] = replace(own, categories=(*spellings, *names))
-        return dataclasses.replace(batch, columns=tuple(columns))
+        return _respelt(batch, position, [*spellings, *names])
     return batch
+
+
+def _respelt(batch: Batch, position: int, spellings: Sequence[str]) -> Batch:
+    columns = list(batch.columns)
+    columns[position] = replace(columns[position], categories=tuple(spellings))
+    return dataclasses.replace(batch, columns=tuple(columns))

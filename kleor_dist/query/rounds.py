@@ -117,6 +117,6 @@ def _nearest_unlike(
             f"No unlike case exists: none has another class than {key!r}, so there is no nearest "
             "unlike neighbour. Index cases of at least two classes."
             if against is None
-            else f"No case has class {key!r}; give against a class that the index holds."
+            else f"No case has class {key!r}; give against one of those that `kleor info` lists."
         )
     return found

@@ -8,6 +8,7 @@ import numpy as np
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.execution.runners import Runner
+from kleor_dist.limits import MAX_MAGNITUDE
 from kleor_dist.log import log
 from kleor_dist.models.base import Projector, unprojected
 from kleor_dist.models.stored import GivenProjection, stored_projector
@@ -19,7 +20,7 @@ from kleor_dist.query.projecting import project_queries, searchable
 from kleor_dist.query.rounds import Answer, Queries
 from kleor_dist.query.scheduling import Searcher, SearchScope
 from kleor_dist.schema.batches import Batch, ClassKeys
-from kleor_dist.schema.checks import Origin, check_magnitudes
+from kleor_dist.schema.checks import Origin
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.summary import NO_CLASSES
 
@@ -74,9 +75,10 @@ class OpenVersion:
             classes = self._settle(given, predicted, count, origin)
             needed = method.needs_classes(has_against=has_against)
             if needed and np.ma.is_masked(classes):
+                column = catalog.contents.reading.roles.get("targets", "targets")
                 raise InvalidInput(
                     "This index has no classifier to predict the queries' classes; give their "
-                    "targets."
+                    f"targets, as values or in a column {column!r}."
                 )
             if against is not None and not np.ma.is_masked(classes):
                 own = classes == against.keys
@@ -125,7 +127,8 @@ class OpenVersion:
         """Features, and the predicted classes if there is a classifier."""
         if self.catalog.contents.searches_columns:
             with np.errstate(over="ignore"):
-                check_magnitudes(self._searcher.metric.scaled(queries), origin)
+                large = np.abs(self._searcher.metric.scaled(queries)) > MAX_MAGNITUDE
+            origin.refuse(large.any(axis=1), "a value is too far from the cases'; rescale the data")
             return queries, None
         return project_queries(
             self.runtime.runner,

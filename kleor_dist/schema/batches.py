@@ -25,6 +25,7 @@ class RawBatch:
     role_columns: dict[str, str] = field(default_factory=dict)  # the file's name for each
     columns: dict[str, Raw] = field(default_factory=dict)
     typed: bool = True  # False if the format writes everything as text
+    delimiter: str = ""  # of a CSV file
     place: Callable[[int], str] = "row {}".format  # for messages, from a row of the file
     skipped: Mapping[int, str] = field(default_factory=dict)  # why, by position in the batch
     images: Sequence[str] = ()  # the name by which to fetch each

@@ -35,8 +35,6 @@ def infer_schema(profile: Profile, reading: Reading, thresholds: Sequence[float]
     if (candidates or left_out) and not vectors:
         _require_features(columns, left_out)
 
-    numeric = [profile.columns[column.name] for column in columns if column.kind is Kind.NUMBER]
-    commas = not reading.decimal and _have_decimal_commas(numeric)
     metadata = [
         (name, profile.columns[name]) for name in reading.metadata if name in profile.columns
     ]
@@ -46,7 +44,7 @@ def infer_schema(profile: Profile, reading: Reading, thresholds: Sequence[float]
         metadata=tuple(Column(name, _metadata_kind(name, c, reading)) for name, c in metadata),
         roles=role_kinds(profile, reading, thresholds),
         thresholds=tuple(thresholds),
-        decimal_commas=commas,
+        decimal_commas=not reading.decimal and may_have_decimal_commas(columns, profile),
         left_out=left_out,
     )
     return replace(schema, notes=(*profile.notes, *_notes(schema, profile)))
@@ -185,11 +183,16 @@ def _metadata_kind(name: str, column: ColumnProfile, reading: Reading) -> Kind:
     return kind if fits and not _is_named(name, reading.categorical) else Kind.TEXT
 
 
-def _have_decimal_commas(columns: Sequence[ColumnProfile]) -> bool:
-    found = {
-        form: any(c.count(form) for c in columns) for form in (Form.DECIMAL_COMMA, Form.GROUPED)
-    }
-    return found[Form.DECIMAL_COMMA] and not found[Form.GROUPED]
+def may_have_decimal_commas(columns: Sequence[Column], profile: Profile) -> bool:
+    """If so, a comma in a number is read as one, and a number such as 3.750 is refused."""
+    names = (find_name(c.name, profile.columns) for c in columns if c.kind is Kind.NUMBER)
+    numeric = [profile.columns[name] for name in names if name is not None]
+    if any(column.count(Form.GROUPED) for column in numeric):
+        return False
+    return any(column.count(Form.DECIMAL_COMMA) for column in numeric) or (
+        any(column.has_unsure_points for column in numeric)
+        and not any(column.has_decimal_points for column in numeric)
+    )
 
 
 def _require_features(columns: Sequence[Column], left_out: Mapping[str, str]) -> None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kleor_dist.schema.forms import NO_VALUE, NUMBERS, Form
+from kleor_dist.schema.reading import Reading
 from kleor_dist.schema.values import is_text, matching, to_flags
 
 DAY = 86_400e6  # in microseconds
@@ -17,6 +18,7 @@ _TRIAL_ROWS = 64
 
 _EXPONENT = r"([eE][+-]?\d+)?"
 _GROUP = r"[+-]?[1-9]\d{0,2}"  # the digits before a first mark of thousands
+POINTS_AS_THOUSANDS = rf"{_GROUP}(\.\d{{3}})+"
 _AMOUNT = r"(\d{1,3}([.,'\x{2019} \x{a0}\x{202f}]\d{3})+([.,]\d+)?|\d*[.,]?\d+)"
 _CURRENCY = r"([$€£¥₹]|USD|EUR|GBP|CHF)"
 _MONTH = r"(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?)"
@@ -57,6 +59,14 @@ class Spelling(NamedTuple):
     decimal_commas: bool = False  # Other values have shown that a comma is the decimal mark.
     date_format: str | None = None
 
+    @classmethod
+    def of(cls, column: str, reading: Reading) -> "Spelling":
+        return cls(
+            missing=reading.missing_codes(column),
+            decimal=reading.decimal,
+            date_format=reading.date_format_of(column),
+        )
+
 
 class Parsed(NamedTuple):
     forms: np.ndarray  # uint8
@@ -77,7 +87,7 @@ def parse(values: pa.Array, spelling: Spelling) -> Parsed:
         code_numbers = _parse_text(codes, Spelling()).numbers
         absent = absent | (parsed.having(*NUMBERS) & np.isin(parsed.numbers, code_numbers))
         if is_text(values):
-            absent |= to_flags(pc.is_in(values, codes))
+            absent |= to_flags(pc.is_in(pc.utf8_lower(values), pc.utf8_lower(codes)))
     if not absent.any():
         return parsed
     return Parsed(np.where(absent, 0, parsed.forms), np.where(absent, np.nan, parsed.numbers))
@@ -178,7 +188,7 @@ def _read(form: Form, text: pa.Array, spelling: Spelling) -> tuple[np.ndarray | 
                 pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
             )
         case Form.DECIMAL_COMMA:
-            form = Form.WORD
+            form = Form.UNSURE
         case Form.LONG:
             numbers = _floats(text)
             return np.where(np.abs(numbers) < _MOST_EXACT, Form.NUMBER, form), numbers
@@ -197,8 +207,10 @@ def _read(form: Form, text: pa.Array, spelling: Spelling) -> tuple[np.ndarray | 
 def _mend_points(text: pa.Array, parsed: Parsed, spelling: Spelling) -> None:
     """Beside decimal commas, the point in 1.234 may mark thousands."""
     if spelling.decimal == "," or spelling.decimal_commas:
-        fits = matching(text, rf"{_GROUP}(\.\d{{3}})+")
+        fits = matching(text, POINTS_AS_THOUSANDS)
         if spelling.decimal:
+            others = (parsed.forms == Form.NUMBER) & to_flags(pc.match_substring(text, "."))
+            parsed.forms[others], parsed.numbers[others] = Form.UNSURE, np.nan
             whole = _floats(pc.replace_substring(text.filter(fits), ".", ""))
             parsed.forms[fits], parsed.numbers[fits] = Form.NUMBER, whole
         else:

@@ -27,6 +27,9 @@ class ColumnProfile(Struct, frozen=True, omit_defaults=True):
     # Text can be a key, and so can whole numbers under a name such as customer_id.
     possible_keys: int = 0
     distinct_keys: bytes = b""  # a counter of those
+    # In a file with semicolons, 3.750 may be thousands, unless a number such as 3.75 shows not.
+    has_unsure_points: bool = False
+    has_decimal_points: bool = False
     declared_category: bool = False
     vector_shape: tuple[int, ...] = ()
     vector_dtype: str = ""
@@ -52,7 +55,10 @@ def profile_of(raw: RawBatch, reading: Reading) -> Profile:
         role: traits_of(role, values, reading, raw.role_columns.get(role, role), typed=raw.typed)
         for role, values in raw.roles.items()
     }
-    columns = {name: _column_profile(name, values, reading) for name, values in raw.columns.items()}
+    columns = {
+        name: _column_profile(name, values, reading, raw.delimiter)
+        for name, values in raw.columns.items()
+    }
     named = {role: name for role, name in raw.role_columns.items() if name != role}
     return Profile(roles, named, columns)
 
@@ -98,17 +104,19 @@ def _merged(parts: list[ColumnProfile]) -> ColumnProfile:
         forms=dict(sorted(forms.items())),
         possible_keys=sum(part.possible_keys for part in parts),
         distinct_keys=distinct.merged(part.distinct_keys for part in parts),
+        has_unsure_points=any(part.has_unsure_points for part in parts),
+        has_decimal_points=any(part.has_decimal_points for part in parts),
         declared_category=any(part.declared_category for part in parts),
         vector_shape=vectors[0].vector_shape if vectors else (),
         vector_dtype=vectors[0].vector_dtype if vectors else "",
     )
 
 
-def _column_profile(name: str, raw: Raw, reading: Reading) -> ColumnProfile:
+def _column_profile(name: str, raw: Raw, reading: Reading, delimiter: str) -> ColumnProfile:
     import pyarrow as pa
 
     from kleor_dist.schema import values as read
-    from kleor_dist.schema.parsing import Spelling, parse
+    from kleor_dist.schema.parsing import POINTS_AS_THOUSANDS, Spelling, parse
 
     declared = read.to_arrow(raw)
     values = read.plain(declared)
@@ -117,8 +125,7 @@ def _column_profile(name: str, raw: Raw, reading: Reading) -> ColumnProfile:
         return ColumnProfile(
             {Form.VECTOR.name: len(values)}, vector_shape=shape, vector_dtype=dtype
         )
-    spelling = Spelling(reading.missing_codes(name), reading.decimal, False, reading.date_format)
-    parsed = parse(values, spelling)
+    parsed = parse(values, Spelling.of(name, reading))
     counts = np.bincount(parsed.forms, minlength=len(Form)).tolist()
 
     texts = ~parsed.having(*ABSENT, *NUMBERS, Form.NESTED)
@@ -127,9 +134,15 @@ def _column_profile(name: str, raw: Raw, reading: Reading) -> ColumnProfile:
         whole = parsed.having(*NUMBERS) & (parsed.numbers == np.floor(parsed.numbers))
         keys.extend(map(repr, np.unique(parsed.numbers[whole]).tolist()))
         texts |= whole
+    unsure = pointed = np.zeros(1, bool)
+    if delimiter == ";":
+        unsure = read.matching(values, POINTS_AS_THOUSANDS)
+        pointed = parsed.having(Form.NUMBER) & read.matching(values, r".*\..*")
     return ColumnProfile(
         forms=dict(sorted((form.name, counts[form]) for form in Form if counts[form])),
         possible_keys=int(np.count_nonzero(texts)),
         distinct_keys=distinct.counter_of(map(str.casefold, keys)),
+        has_unsure_points=bool(unsure.any()),
+        has_decimal_points=bool((pointed & ~unsure).any()),
         declared_category=pa.types.is_dictionary(declared.type),
     )

@@ -33,13 +33,14 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     skip_errors: bool = False
     for_model: bool = False  # which takes only numbers, and true and false as 1 and 0
     indexed_roles: dict[str, str] | None = None  # for queries: the names that the cases used
+    decimal_is_inherited: bool = False  # for queries: it was given for the cases
     # As in `FileOptions`.
     format: str | None = None
     header: tuple[str, ...] | bool | None = None
     encoding: str | None = None
     missing: dict[str, tuple[str, ...]] | None = None
     decimal: str | None = None
-    date_format: str | None = None
+    date_format: dict[str, str] | None = None
 
     @property
     def of_queries(self) -> bool:
@@ -58,6 +59,10 @@ class Reading(Struct, frozen=True, omit_defaults=True):
         named = (self.missing or {}).items()
         return tuple(code for name, codes in named if name.casefold() in wanted for code in codes)
 
+    def date_format_of(self, column: str) -> str | None:
+        formats = self.date_format or {}
+        return formats.get(find_name(column, formats) or EVERY_COLUMN)
+
     def wants_field(self, name: str) -> bool:
         """Of the fields beside an image."""
         return self._has_role(name) or find_name(name, self.metadata) is not None
@@ -69,7 +74,8 @@ class Reading(Struct, frozen=True, omit_defaults=True):
         present = dict.fromkeys(names)
         asked = [name for name in self.named_columns if table or name not in self.features]
         if table and not self.of_queries:
-            asked += [name for name in self.missing or () if name != EVERY_COLUMN]
+            by_column = [*(self.missing or ()), *(self.date_format or ())]
+            asked += [name for name in by_column if name != EVERY_COLUMN]
         found = {name: require_name(name, present, holder) for name in asked}
         notes = [f"{name!r} is the column {own!r}" for name, own in found.items() if name != own]
 

@@ -14,7 +14,10 @@ from kleor_dist.schema.spellings import category_spelling
 
 _ADVICE = {
     Form.UNSURE: "Say whether the decimal mark is a point or a comma, as decimal (--decimal)",
-    Form.LOCAL_DATE: "Write dates like 2024-01-31, or give date_format (--date-format %d/%m/%Y)",
+    Form.LOCAL_DATE: (
+        "Write dates like 2024-01-31, or give this column's layout in strftime codes, as "
+        "date_format (such as --date-format 'COLUMN=%d.%m.%Y %H:%M')"
+    ),
     Form.LONG: "Whole numbers from 2^53 cannot be compared exactly, so rescale the column",
     Form.INSTANT: "Give every value of the column a time zone, or none",
 }
@@ -33,12 +36,14 @@ def encode_features(
         return vectors, (), [Fault(name, lists, bad, expected)]
     features, columns, faults = np.empty((len(schema.columns), raw.rows)), [], []
     for numbers, column in zip(features, schema.columns, strict=True):
-        values, spelling = values_of(column.name), _spelling(column, schema, reading)
+        values, spelling = values_of(column.name), _spelling(column, raw, schema, reading)
         categories = None
         if column.is_category:
             numbers[:], categories = _categories(values, spelling)
         else:
             parsed = parse(values, spelling)
+            if not (spelling.decimal or spelling.decimal_commas):  # Others have decimal points.
+                parsed.forms[parsed.forms == Form.DECIMAL_COMMA] = Form.UNSURE
             numbers[:] = parsed.numbers
             faults.append(_fault(column, values, parsed, reading))
         columns.append(BatchColumn(column.name, categories=categories))
@@ -50,7 +55,10 @@ def encode_metadata(raw: RawBatch, schema: Schema, reading: Reading) -> dict[str
     encoded = {}
     for column in schema.metadata:
         if (name := find_name(column.name, raw.columns)) is not None:
-            values, spelling = read.plain(raw.columns[name]), _spelling(column, schema, reading)
+            values, spelling = (
+                read.plain(raw.columns[name]),
+                _spelling(column, raw, schema, reading),
+            )
             if column.kind is Kind.TEXT:
                 spellings, positions = _spellings(values, spelling)
                 encoded[column.name] = np.array(spellings, str)[positions]
@@ -61,19 +69,21 @@ def encode_metadata(raw: RawBatch, schema: Schema, reading: Reading) -> dict[str
     return encoded
 
 
-def _spelling(column: Column, schema: Schema, reading: Reading) -> Spelling:
-    codes = reading.missing_codes(column.name)
-    return Spelling(codes, reading.decimal, schema.decimal_commas, reading.date_format)
+def _spelling(column: Column, raw: RawBatch, schema: Schema, reading: Reading) -> Spelling:
+    spelling = Spelling.of(column.name, reading)._replace(decimal_commas=schema.decimal_commas)
+    if reading.decimal == "," and reading.decimal_is_inherited and raw.delimiter in ("", ","):
+        # Such queries seldom come from the program that wrote the cases, so 3.750 is in doubt.
+        return spelling._replace(decimal=None, decimal_commas=True)
+    return spelling
 
 
 def _spellings(values: pa.Array, spelling: Spelling) -> tuple[list[str], np.ndarray]:
     """As `distinct`, with "" for the user's missing codes too."""
     spellings, positions = read.distinct(values)
-    codes = set(map(category_spelling, spelling.missing))
     names: list[str] = spellings.to_pylist()
-    return [
-        "" if category_spelling(n) in codes else n for n in names
-    ] if codes else names, positions
+    if codes := {category_spelling(code).lower() for code in spelling.missing}:
+        names = ["" if category_spelling(name).lower() in codes else name for name in names]
+    return names, positions
 
 
 def _categories(values: pa.Array, spelling: Spelling) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -98,7 +108,8 @@ def _fault(column: Column, values: pa.Array, parsed: Parsed, reading: Reading) -
         advice = _ADVICE[Form.INSTANT]
     else:
         advice = "Write numbers like 1234.5" if column.kind is Kind.NUMBER else "Mend it"
-        advice += ", name the value in missing (--missing)"
+        advice += ", or name the value in missing (--missing)"
     if not reading.of_queries and form not in ABSENT:
         advice += ", name the column in categorical or metadata (--categorical, --metadata)"
-    return Fault(column.name, values, bad, f"a {column.kind}", advice)
+    expected = "clearly one number" if form is Form.UNSURE else f"a {column.kind}"
+    return Fault(column.name, values, bad, expected, advice)

@@ -22,6 +22,7 @@ _SURVEY_VALUES = 2**21  # in one batch
 
 class TableReader(ABC):
     typed = True  # or else every value is text
+    delimiter = ""
     stride = WHOLE
 
     def __init__(self, name: str, reading: Reading) -> None:
@@ -46,8 +47,9 @@ class TableReader(ABC):
         if not self.header():  # Such as the empty part that a job of many writers leaves.
             return Survey(0, Profile())
         choice, profiles, rows = self._choice, [], 0
-        if self.reading.of_queries and self.reading.features:  # The cases have settled these.
-            choice = choice._replace(columns={})
+        if self.reading.of_queries and self.reading.features:
+            if self.delimiter in ("", ","):  # The cases have settled all but the decimal mark.
+                choice = choice._replace(columns={})
         elif vectors := self._first_vectors():
             # Embeddings are most of a file, and their first rows show all that the schema needs.
             profiles.append(profile_of(vectors, self.reading))
@@ -95,6 +97,7 @@ class TableReader(ABC):
                 role_columns=choice.roles,
                 columns={asked: table[spelt[name]] for asked, name in choice.columns.items()},
                 typed=self.typed,
+                delimiter=self.delimiter,
                 place=self.place,
             )
             start += len(table)

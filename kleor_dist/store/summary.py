@@ -65,6 +65,7 @@ def account(catalog: Catalog, report: BuildReport) -> dict[str, Any]:
     )
     facts |= {
         "metadata": [column.name for column in schema.metadata],
+        "thresholds": schema.thresholds,
         "class_count": len(counts),
         "classes": {str(name): count for name, count in sorted(counts[:_MOST_LISTED])},
         "left_out": schema.left_out | report.passed_over,

@@ -9,15 +9,15 @@ from pathlib import Path
 from kleor_dist.index import Index
 from tests.cluster.tools import eventually
 
-explain_from = Index.explain_from
+answer = Index.answer
 
 
-def explain_when_open(index, origin, *arguments, **options):
-    if origin.name == "q1.npz":
+def answer_when_open(index, queries, *arguments):
+    if queries.origin.name == "q1.npz":
         Path("held.draft").write_text(str(os.getpid()))
         Path("held.draft").replace("held")
         eventually(Path("open").exists)
-    return explain_from(index, origin, *arguments, **options)
+    return answer(index, queries, *arguments)
 
 
-Index.explain_from = explain_when_open
+Index.answer = answer_when_open

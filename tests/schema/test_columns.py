@@ -127,6 +127,49 @@ def test_decimal_marks(index_of, values, decimal, numbers):
     assert column(index_of(csv_of(values), decimal=decimal)) == numbers
 
 
+@pytest.mark.parametrize(
+    ("cases", "decimal", "query"),
+    [
+        ("x,m,y\n39.1,3750,a\n47.5,5200,b\n", None, "x;m;y\n39,5;3.800;a\n"),
+        ("x,m,y\n39.1,3750,a\n47.5,5200,b\n", None, "x;m;y\n39;3.800;a\n"),
+        ("x,m,y\n39.1,3750,a\n47.5,5200,b\n", None, 'x,m,y\n"39,5",3.800,a\n'),
+        ("x;m;y\n39,1;3750;a\n47,5;5200;b\n", ",", "x,m,y\n39.125,3800,a\n"),
+        ("x;m;y\n39,1;3750;a\n47,5;5200;b\n", ",", "x;m;y\n39.125;3800.5;a\n"),
+        ("x;m;y\n39;3.750;a\n41;950;b\n", None, ""),
+    ],
+)
+def test_a_point_that_may_mark_thousands_is_refused(index_of, write, cases, decimal, query):
+    with pytest.raises(kd.KleorError, match="--decimal"):
+        index_of(cases, decimal=decimal).explain(write("q.csv", query))
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+@pytest.mark.parametrize("query", ["x;y\n2,5;0\n", "x,y\n2.5,0\n"])
+def test_queries_may_have_the_other_decimal_mark(index_of, write, decimal, query):
+    index = index_of(
+        csv_of(["1,5" if decimal else 1.5, "2,5" if decimal else 2.5]), decimal=decimal
+    )
+    assert index.explain(write("q.csv", query)).nun_distances == 0
+
+
+def test_a_date_format_for_each_column(kleor, write, store):
+    path = write("t.csv", "day,month,y\n01/02/2003,2020-01,a\n04/05/2006,2020-03,b\n")
+    formats = "--date-format", "%d/%m/%Y", "--date-format", "month=%Y-%m"
+    kleor("index", path, store, "--target", "y", *formats)
+    assert kd.open_index(store).cases([0]).tolist() == [[dt.date(2003, 2, 1), dt.date(2020, 1, 1)]]
+
+
+def test_codes_match_in_any_capitals_and_flags_as_digits(index_of):
+    index = index_of("c,member,y\nunknown,true,a\nf,false,b\n", missing=["Unknown"])
+    assert index.explain({"c": None, "member": 1, "y": "b"}).nun_distances == 0
+
+
+def test_a_column_that_is_given_as_the_targets_is_no_feature(store):
+    frame = people()[["age", "y"]].assign(truth=np.arange(40) % 2)
+    index = kd.build_index(frame, store, targets=frame.y, labels=frame["truth"])
+    assert (index.columns, index.labels([1])) == (("age",), 1)
+
+
 def people(count=40):
     return pd.DataFrame(
         {

@@ -90,7 +90,7 @@ def test_most_cases_are_still_ruled_out(store, distance):
     assert result.work.estimated < 0.05 * len(cases) * len(asked)
 
 
-def test_ties_survive_the_rounding_of_scaled_values(store):
+def test_ties_survive_the_rounding_of_scaled_values(store, monkeypatch):
     """One outlier sets the range, so the rest differ only in the last bits once they are scaled."""
     steps = np.random.default_rng(0).integers(0, 12, (2040, 2))
     table = pd.DataFrame(steps + 2.0**50, columns=["a", "b"])
@@ -98,8 +98,26 @@ def test_ties_survive_the_rounding_of_scaled_values(store):
     table.loc[40, ["a", "b"]] = -(2.0**49)
     cases, asked = table[40:], table[:40]
     options = {"k": 40, "method": "sim-miss"}
-    result = kd.build_index(cases, store, targets="predicted").explain(asked, **options)
-    assert_same(result, expected_for(cases, asked, columns=(["a", "b"], []), **options))
+    expected = expected_for(cases, asked, columns=(["a", "b"], []), **options)
+    assert_same(
+        kd.build_index(cases, store, targets="predicted").explain(asked, **options), expected
+    )
+    monkeypatch.setattr("kleor_dist.kernels.bounds.SCALING_ERROR", 0.0)
+    without_margin = kd.build_index(cases, store.with_name("other"), targets="predicted")
+    assert (without_margin.explain(asked, **options).rows != expected.rows).any()
+
+
+@pytest.mark.parametrize("distance", ["cosine", "euclidean"])
+def test_a_row_whose_squares_underflow(store, distance):
+    values = np.random.default_rng(0).random((200, 8))
+    values[:4] = np.array([[1.5e-162], [0], [1], [0]])
+    values[0, 0] = 1.6e-162
+    cases = pd.DataFrame(values).add_prefix("x").assign(predicted=np.arange(200) % 2)
+    index = kd.build_index(cases, store, targets="predicted", distance=distance)
+    columns = list(cases.columns[:-1]), []
+    for method in METHODS:
+        expected = expected_for(cases, cases[:4], columns=columns, method=method, distance=distance)
+        assert_same(index.explain(cases[:4], method=method), expected)
 
 
 @pytest.mark.parametrize("method", ["global-sim", "attr-sim"])

@@ -60,6 +60,12 @@ def test_each_change_is_printed(index_again, kleor, table, store, caplog):
     assert "Changed distance: from minkowski-3 to chebyshev." in caplog.text
 
 
+def test_thresholds_go_with_their_targets(index_of):
+    text = "x,p,y\n1,0.2,0\n2,0.9,1\n"
+    assert index_of(text, targets="p", thresholds=[0.3, 0.7]).info()["thresholds"] == (0.3, 0.7)
+    assert index_of(text, targets="y").info()["classes"] == {"0": 1, "1": 1}
+
+
 def test_reset_forgets_them(index_again):
     info = index_again("--reset", "--target", "predicted", "--id", "patient")
     assert (info["distance"], info["metadata"], len(info["columns"])) == ("euclidean", [], 6)

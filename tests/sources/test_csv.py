@@ -44,8 +44,14 @@ def test_as_people_save_it(tmp_path, text):
         (CLEAN.replace(",2,", ",1e999,"), ", line 3, column 'size': '1e999'"),
         (CLEAN.replace("None,b", "None,"), ", line 3, column 'kind': the cell is empty"),
         ('x,c,kind\n1,"two\nlines",a\n\n,,\ntwo,c,b\n', ", line 6, column 'x'"),
-        ("x;kind\n1,500;a\n2;b\n", ", line 2, column 'x': '1,500' is not a number.*--decimal"),
-        ("x;kind\n1,5;a\n2.500;b\n", ", line 3, column 'x': '2.500' is not a number.*--decimal"),
+        (
+            "x;kind\n1,500;a\n2;b\n",
+            ", line 2, column 'x': '1,500' is not clearly one number.*--decimal",
+        ),
+        (
+            "x;kind\n1,5;a\n2.500;b\n",
+            ", line 3, column 'x': '2.500' is not clearly one number.*--decimal",
+        ),
         ("x,kind\n1,5,a\n2,5,b\n", ", line 2, column 3: this line has 3 cells"),
         ("x,kind\n$15,a\n20%,b\n", ", line 2, column 'x': '.15'"),
         (

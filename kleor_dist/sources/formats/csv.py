@@ -42,7 +42,7 @@ class _CsvTable(TableReader):
     def __init__(self, name: str, reading: Reading, storage: Storage) -> None:
         super().__init__(name, reading)
         self._storage, self._quotes_checked = storage, False
-        self._delimiter, self._hint_lines = self._find_delimiter()
+        self.delimiter, self._hint_lines = self._find_delimiter()
         with closing(self._records()) as records:
             opening = list(islice(records, 2))
         if not opening:
@@ -119,7 +119,7 @@ class _CsvTable(TableReader):
                 encoding=self.reading.encoding or "utf8",
             ),
             arrow_csv.ParseOptions(
-                delimiter=self._delimiter,
+                delimiter=self.delimiter,
                 newlines_in_values=True,
                 invalid_row_handler=self._skip_if_blank,
             ),
@@ -136,7 +136,7 @@ class _CsvTable(TableReader):
             raise
 
     def _skip_if_blank(self, row: arrow_csv.InvalidRow) -> str:
-        return "error" if row.text.replace(self._delimiter, "").strip() else "skip"
+        return "error" if row.text.replace(self.delimiter, "").strip() else "skip"
 
     def _check(self, batch: pa.RecordBatch) -> None:
         self._require_names(lambda number: bool(pc.any(_is_filled(batch.column(number))).as_py()))
@@ -171,7 +171,7 @@ class _CsvTable(TableReader):
     def _records(self, *, strict: bool = False) -> Generator[_Record]:
         """Those that are not blank."""
         with open_text(self._storage, self.name, self.reading.encoding) as text:
-            reader = csv.reader(text, delimiter=self._delimiter, strict=strict)
+            reader = csv.reader(text, delimiter=self.delimiter, strict=strict)
             hints = self._hint_lines
             while True:
                 with _placing(self.name, line := reader.line_num + 1):
