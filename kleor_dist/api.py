@@ -19,7 +19,7 @@ from kleor_dist.query.scheduling import require_device
 from kleor_dist.store import upkeep, versions
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.damage import verify_store
-from kleor_dist.store.fs import Location, open_storage
+from kleor_dist.store.fs import Location, open_store
 from kleor_dist.store.summary import log_surprises
 
 
@@ -60,12 +60,14 @@ def build_index(
         >>> kd.build_index(table, "ages.zarr", targets="ok").info()["missing_values"]
         {'age': 1}
     """
-    runner, storage = _runner(client, device), open_storage(store)
+    runner, storage = _runner(client, device), open_store(store)
     manifest, report, opened, request = build(runner, storage, source, options, device)
     catalog, distance = Catalog(storage, manifest), request.options["distance"]
     log_surprises(catalog, report)
     runtime = Runtime(runner, request.projection, distance if callable(distance) else None)
-    return Index(runtime, catalog, None if opened.locations else opened, report)
+    # Files can be found again, and without a projection the store has the cases.
+    kept = opened if request.projection.projects and not opened.locations else None
+    return Index(runtime, catalog, kept, report)
 
 
 @takes(BuildOptions)
@@ -89,7 +91,7 @@ def plan_index(
         >>> kd.plan_index(loans, "another.zarr", targets="decision").rows_to_project
         4
     """
-    return dry_run(_runner(client, device), open_storage(store), source, options, device)
+    return dry_run(_runner(client, device), open_store(store), source, options, device)
 
 
 def open_index(
@@ -127,7 +129,7 @@ def open_index(
         >>> kd.open_index("loans.zarr").columns
         ('income',)
     """
-    storage = open_storage(store)
+    storage = open_store(store)
     catalog = Catalog(storage, versions.open_manifest(storage, version))
     if (stored := catalog.contents.projection) and projection is not None:
         preprocess = preprocess or stored.preprocess
@@ -161,7 +163,7 @@ def restore(store: Location, version: int) -> int:
         >>> kd.restore("loans.zarr", 1)
         3
     """
-    return upkeep.restore_version(open_storage(store), version).version
+    return upkeep.restore_version(open_store(store), version).version
 
 
 def gc(store: Location, *, keep_days: float = upkeep.KEEP_DAYS) -> upkeep.Collected:
@@ -179,7 +181,7 @@ def gc(store: Location, *, keep_days: float = upkeep.KEEP_DAYS) -> upkeep.Collec
         >>> kd.gc("loans.zarr", keep_days=0).versions
         (1,)
     """
-    return upkeep.collect_garbage(open_storage(store), keep_days)
+    return upkeep.collect_garbage(open_store(store), keep_days)
 
 
 def verify(store: Location, *, version: int | None = None, client: Any = None) -> int:
@@ -196,7 +198,7 @@ def verify(store: Location, *, version: int | None = None, client: Any = None) -
         >>> kd.verify("loans.zarr") > 0
         True
     """
-    runner, storage = runner_for(client), open_storage(store)
+    runner, storage = runner_for(client), open_store(store)
     versions.require_history(storage, version)
     runner.check(storage)
     run = partial(run_all, runner, description="Verifying", unit="batches")

@@ -1,6 +1,5 @@
 """What `Index.audit` returns: every case's neighbours, and what they say of the cases."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,12 +7,22 @@ import numpy as np
 from kleor_dist.arrays import spans
 from kleor_dist.query.audit import Audited
 from kleor_dist.query.lookup import CaseLookup
+from kleor_dist.query.outputs import require_safe_output
 from kleor_dist.store.fs import Location, absolute
+from kleor_dist.threads import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TABLE_ROWS = 2**18
+
+
+def audit_files(folder: Location, lookup: CaseLookup) -> tuple[str, str]:
+    """The table and the page, if they may be written there."""
+    table, page = (f"{absolute(folder)}/audit.{ending}" for ending in ("parquet", "html"))
+    require_safe_output(table, lookup)
+    require_safe_output(page, lookup)
+    return table, page
 
 
 class Border(NamedTuple):
@@ -124,6 +133,7 @@ class Audit:
         """Write `audit.parquet` and `audit.html`, each whole or not at all.
 
         Raises:
+            InvalidInput: The folder is in the source or the store.
             SourceChanged: The page needs a case that the source no longer holds.
             StorageError: The folder cannot be written.
 
@@ -139,10 +149,11 @@ class Audit:
         findings = Findings(
             self.by, self.suspects, self.conflicts, self.frequent_nuns(), self.borders()
         )
-        page = audit_page(self._lookup, self._neighbours, findings)
+        table, page = audit_files(folder, self._lookup)
         tables = map(self._table, spans(len(self), _TABLE_ROWS))
-        write_tables(f"{absolute(folder)}/audit.parquet", self._table(slice(1)).schema, tables)
-        write_page(f"{absolute(folder)}/audit.html", page)
+        # The table first: it needs no source, which may be out of reach.
+        write_tables(table, self._table(slice(1)).schema, tables)
+        write_page(page, audit_page(self._lookup, self._neighbours, findings))
 
     def _table(self, span: slice) -> Any:
         from kleor_dist.report.tables import masked_table
@@ -160,6 +171,6 @@ class Audit:
                 **dict(zip(("id", "nun_id", "hit_id"), ids, strict=True)),
                 "class": self._class_names[self._class_numbers[rows]],
                 "nun_class": self._class_names[self._class_numbers[nuns]],
-                "version": np.full(len(rows), self._lookup.catalog.manifest.version),
+                "version": np.full(len(rows), self._lookup.catalog.version),
             }
         )

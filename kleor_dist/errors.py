@@ -70,3 +70,8 @@ def requiring(extra: str, purpose: str) -> Iterator[None]:
         raise MissingDependency(
             f"{purpose} needs the `{extra}` extra: install kleor_dist[{extra}] ({error})."
         ) from error
+
+
+def printable(name: str) -> str:
+    """A file's name, with an escape for each byte that is not UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

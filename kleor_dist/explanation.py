@@ -1,6 +1,5 @@
 """What `Index.explain` returns."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,10 +7,12 @@ import numpy.typing as npt
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.limits import MAX_PLOT_CASES, require_choice, require_report_length
+from kleor_dist.query.outputs import require_safe_output
 from kleor_dist.report import wording
 from kleor_dist.report.lines import KINDS, kind_of
 from kleor_dist.report.results import Results
 from kleor_dist.store.fs import Location
+from kleor_dist.threads import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,7 +74,7 @@ class Explanation:
     @property
     def version(self) -> int:
         """The version of the index that the rows belong to."""
-        return self._catalog.manifest.version
+        return self._catalog.version
 
     @property
     def devices(self) -> dict[str, str]:
@@ -208,7 +209,7 @@ class Explanation:
         """Write one self-contained HTML page, whole or not at all.
 
         Raises:
-            InvalidInput: The page would have over 50,000 cases.
+            InvalidInput: The page would have over 50,000 cases, or lie in the store.
             SourceChanged: It needs a case that the source no longer holds.
 
         Example:
@@ -217,6 +218,7 @@ class Explanation:
         from kleor_dist.report.pages import write_report
 
         require_report_length(len(self), self.rows.shape[1])
+        require_safe_output(out, self._lookup)
         write_report(out, self._lookup, self._results.method, self._results.lines())
 
     @cached_property

@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from kleor_dist.audit import Audit
+from kleor_dist.errors import InvalidInput
 from kleor_dist.explanation import Explanation
 from kleor_dist.models.stored import require_same_projection
 from kleor_dist.options import checked, takes
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
 class Index:
     """One version of a store. Get one from `build_index` or `open_index`; threads may share it.
 
+    It frees its files when it is closed, leaves a `with` block, or is discarded. A pickle of it
+    names the version, and leaves behind the client and any cases that were in memory.
+
     In the examples here, `index` holds four cases: the incomes 20, 40, 50 and 90, with the ids a to
     d, of which the first two were declined.
 
@@ -47,25 +51,58 @@ class Index:
         source: Source | None = None,
         last_build: BuildReport | None = None,
     ) -> None:
-        self._open = OpenVersion(runtime, catalog)
+        self._version: OpenVersion | None = OpenVersion(runtime, catalog)
         self._source = source
         self.last_build = last_build or catalog.last_build()
+
+    def __enter__(self) -> "Index":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        version = self._open
+        source = CaseLookup(version.catalog, self._source).portable_source
+        return Index, (version.runtime.portable(), version.catalog, source, self.last_build)
 
     def __len__(self) -> int:
         return len(self._open.catalog)
 
     def __repr__(self) -> str:
+        if self._version is None:
+            return "<Index, closed>"
         url = self._open.catalog.storage.url
         return f"<Index of {len(self):,} cases, version {self.version}, at {url}>"
 
     @property
+    def _open(self) -> OpenVersion:
+        if (version := self._version) is None:
+            raise InvalidInput("This index is closed; open it again.")
+        return version
+
+    def close(self) -> None:
+        """Free its memory and files, on the workers too. Its results can still be used.
+
+        Example:
+            >>> with kd.open_index("loans.zarr") as other:
+            ...     len(other)
+            4
+            >>> other
+            <Index, closed>
+        """
+        version, self._version, self._source = self._version, None, None
+        if version:
+            version.close()
+
+    @property
     def version(self) -> int:
-        return self._open.catalog.manifest.version
+        return self._open.catalog.version
 
     @property
     def fingerprint(self) -> str:
         """Differs between any two versions, even of a store that was deleted and built again."""
-        return self._open.catalog.manifest.writer
+        return self._open.catalog.writer
 
     @property
     def has_labels(self) -> bool:
@@ -103,27 +140,30 @@ class Index:
         return summarise(self._open.catalog, self.last_build)
 
     def refresh(self) -> "Index":
-        """Move to the store's current version. Earlier results keep their own.
+        """Move to the current version of the store that is at its path now.
 
         Returns:
-            This index.
+            This index. Earlier results keep their own version.
 
         Raises:
             InvalidInput: That version was built with another callable than this index was given.
+            NotFound: There is no store there now.
 
         Example:
             >>> _ = kd.build_index(loans[:3], "loans.zarr")
             >>> len(index), len(index.refresh())
             (4, 3)
         """
-        runtime, storage = self._open.runtime, self._open.catalog.storage
+        earlier = self._open
+        runtime, storage = earlier.runtime, earlier.catalog.storage
         manifest = versions.open_manifest(storage)
-        if manifest.version != self.version:
+        if manifest.writer != earlier.catalog.writer:  # Another store may have the same number.
             stored = manifest.contents.projection
             if runtime.projection.unstorable and stored and not stored.model:
                 require_same_projection(storage, stored, runtime.projection)
-            self._open = OpenVersion(runtime, Catalog(storage, manifest))
-            self.last_build = self._open.catalog.last_build()
+            latest = OpenVersion(runtime, Catalog(storage, manifest))
+            latest.succeed(earlier)
+            self._version, self.last_build = latest, latest.catalog.last_build()
         return self
 
     @takes(ExplainOptions)
@@ -144,7 +184,7 @@ class Index:
 
         Raises:
             InvalidInput: A query or an option cannot be used, or no case is of another class.
-            VersionCollected: `gc` has freed this version; call `refresh`.
+            VersionCollected: This version was freed, or its store replaced; call `refresh`.
             DamagedStore: A file that the answer rests on fails its checksum.
 
         Example:
@@ -153,16 +193,22 @@ class Index:
             ([['b', 'a']], ['c'])
         """
         settled: ExplainOptions = checked(ExplainOptions, options)
+        version = self._open  # Once, as another thread may refresh it.
         if settled["projected"]:
             queries = Batch(Origin(QUERIES), as_array(inputs, QUERIES))
         else:
             column, targets = (targets, None) if isinstance(targets, str) else (None, targets)
-            queries = read_queries(self._open.catalog, inputs, column)
-        return Explanation(self.answer(queries, targets, settled))
+            queries = read_queries(version.catalog, inputs, column)
+        # Results show their queries later, when the caller may have reused the arrays.
+        return Explanation(self._answer(version, queries.copy(), targets, settled))
 
     def answer(self, queries: Batch, targets: Any, options: ExplainOptions) -> Results:
         """For this package's own use: `explain`, of queries that have been read."""
-        version = self._open
+        return self._answer(self._open, queries, targets, options)
+
+    def _answer(
+        self, version: OpenVersion, queries: Batch, targets: Any, options: ExplainOptions
+    ) -> Results:
         answered = version.explain(queries, targets, options)
         return Results(
             answered=answered,

@@ -11,6 +11,7 @@ MIN_MAGNITUDE = 1e-150
 MAX_WEIGHT = 1e9  # and its inverse is the least, but for 0
 MAX_K = 100_000
 MAX_CATEGORIES = 100_000  # in one column
+MAX_LINE = 2**22  # of a text file
 MAX_IMAGE_PIXELS = 150_000_000  # in a file, before it is resized
 MAX_REPORT_CASES = 50_000  # queries, semi-factuals and NUNs on one page
 MAX_PLOT_CASES = 400

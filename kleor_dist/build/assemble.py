@@ -11,19 +11,22 @@ from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
 from kleor_dist.build import settings
+from kleor_dist.build.ids import repeated_ids
 from kleor_dist.build.ingest import with_roles
 from kleor_dist.build.plan import Plan
 from kleor_dist.build.request import BuildRequest
 from kleor_dist.errors import InvalidInput
 from kleor_dist.execution.runners import InProcess, run_all
-from kleor_dist.schema.features import layout_of
+from kleor_dist.kernels.distance_names import CALLABLE
 from kleor_dist.schema.inference import minus_one_is_unlabelled, require_distinct_classes
+from kleor_dist.schema.layouts import layout_keys, with_layout_of
 from kleor_dist.schema.profiles import Profile
 from kleor_dist.schema.ranges import require_measurable, with_ranges
 from kleor_dist.schema.records import AMOUNTS, KeyKind, Schema, Vocabulary
 from kleor_dist.store.classes import count_classes, with_counts
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import TEXT, Contents, Shard, StoredArray, StoredProjection
+from kleor_dist.store.shard_lists import place_of
 
 
 def assemble(
@@ -34,14 +37,16 @@ def assemble(
     ingested: Sequence[Shard],
 ) -> Contents:
     """The new version, but for its partitions."""
-    shards = sorted([*plan.unchanged, *ingested], key=lambda shard: (shard.file, shard.offset))
+    shards = sorted([*plan.unchanged, *ingested], key=place_of)
     shards = _with_given_roles(storage, plan.given_roles, shards)
     _require_agreement(shards)
     schema = _completed(storage, plan, shards)
-    scaling = ""
+    scalings = [""] * len(shards)
     if schema.columns and not projection:
         require_measurable(schema)
-        scaling = digest(layout_of(schema))
+        if (base := plan.store.base) and _only_appends(base, shards, request.distance):
+            schema = with_layout_of(base.schema, schema)
+        scalings = layout_keys(schema, [shard.columns for shard in shards])
     profiles, keys = _distinct_profiles(plan.profiles)
     return Contents(
         distance=request.distance,
@@ -49,12 +54,23 @@ def assemble(
         source=plan.source.locations,
         reading=plan.source.reading,
         shard_rows=request.options["shard_rows"],
-        shards=tuple(replace(shard, scaling=scaling, profile=keys[shard.file]) for shard in shards),
-        partitions=(),
+        shards=tuple(
+            replace(shard, scaling=scaling, profile=keys[shard.file])
+            for shard, scaling in zip(shards, scalings, strict=True)
+        ),
         schema=schema,
         profiles=profiles,
         settings=settings.as_settings(request.options),
     )
+
+
+def _only_appends(base: Contents, shards: Sequence[Shard], distance: str) -> bool:
+    """Once a case has left, the earlier ranges must go too, as one may be that case's value."""
+    # Cosine's points are the rows' own unit vectors, and a callable is given the codes.
+    if not base.searches_columns or distance in ("cosine", CALLABLE) or distance != base.distance:
+        return False
+    held = {(place_of(shard), shard.input_digest, shard.columns) for shard in shards}
+    return all((place_of(s), s.input_digest, s.columns) in held for s in base.shards)
 
 
 def _with_given_roles(storage: Storage, roles: dict[str, Any], shards: list[Shard]) -> list[Shard]:
@@ -88,7 +104,12 @@ def _completed(storage: Storage, plan: Plan, shards: Sequence[Shard]) -> Schema:
     if classes and classes.kind is KeyKind.TEXT and plan.schema.columns:
         require_distinct_classes(classes, plan.profile, plan.source.reading)
     unlabelled = minus_one_is_unlabelled(plan.profile, classes.names if classes else ())
-    return replace(schema, classes=classes, minus_one_unlabelled=unlabelled)
+    return replace(
+        schema,
+        classes=classes,
+        minus_one_unlabelled=unlabelled,
+        repeated_ids=repeated_ids(storage, plan, shards),
+    )
 
 
 def _vocabulary(storage: Storage, plan: Plan, shards: Sequence[Shard]) -> Vocabulary | None:
@@ -105,7 +126,7 @@ def _class_counts(storage: Storage, plan: Plan, shards: Sequence[Shard]) -> Coun
     base = plan.store.base
     if not (base and base.schema.classes and base.schema.classes.names) or plan.store.lost:
         return count_classes(storage, shards)
-    old, new = ({(s.file, s.offset): s for s in each} for each in (base.shards, shards))
+    old, new = ({place_of(s): s for s in each} for each in (base.shards, shards))
 
     def differing(these: dict[Any, Shard], those: dict[Any, Shard]) -> list[Shard]:
         return [

@@ -12,9 +12,11 @@ def commit(
 ) -> Manifest | None:
     """None if another writer came first."""
     base = store.manifest
-    if base and base.version + 1 == store.next_version:
+    # A list of shards that was lost has none, and its version must not stand.
+    if base and base.version + 1 == store.next_version and all(s.shards for s in base.shard_lists):
         touched = touched_files(base.contents, contents)
         if touched is not None:
             record_rerun(storage, base, Rerun(report=report, fingerprints=touched))
             return base if versions.read_history(storage).latest == base.version else None
-    return versions.publish(storage, store.next_version, contents, report)
+    lists = base.shard_lists if base else ()
+    return versions.publish(storage, store.next_version, contents, report, lists)

@@ -7,14 +7,13 @@ import numpy as np
 
 from kleor_dist.arrays import float_type
 from kleor_dist.build.ingest import Ingest, run_on_parts
-from kleor_dist.build.pack import PARTITION_BYTES, repacked
+from kleor_dist.build.pack import PARTITION_BYTES, arrange
 from kleor_dist.build.plan import Plan
 from kleor_dist.build.request import BuildRequest
 from kleor_dist.errors import StorageError
 from kleor_dist.execution.runners import Runner
 from kleor_dist.sources.base import Extent
 from kleor_dist.store.fs import Storage
-from kleor_dist.store.manifest import Shard
 from kleor_dist.store.receipts import RECEIPTS
 
 _PARTITION_BYTES_PER_FEATURE_BYTE = 1.3
@@ -23,8 +22,8 @@ _COLUMN_BYTES_PER_ROW = 24
 _MANIFEST_BYTES_PER_SHARD = 1024
 _FILES_PER_SHARD = 13  # folders included
 _FILES_PER_PARTITION = 3
-_FILES_PER_VERSION = 3
-_FILES_OF_A_NEW_STORE = 26
+_FILES_PER_VERSION = 4
+_FILES_OF_A_NEW_STORE = 28
 _BLOCK_BYTES = 4096
 
 
@@ -77,7 +76,7 @@ def forecast(
     if size:
         inodes += _FILES_PER_VERSION if plan.store.base else _FILES_OF_A_NEW_STORE
         size += inodes * _BLOCK_BYTES + all_shards * _MANIFEST_BYTES_PER_SHARD
-    if plan.sample:
+    if plan.has_new_projection:
         size += len(request.projection.archive or b"")
     rows = sum(rows for _, rows in work)
     return Forecast(tuple(files), shards, rows, all_shards - shards, size, inodes)
@@ -85,12 +84,12 @@ def forecast(
 
 def _partition_bytes(runner: Runner, plan: Plan, reread: set[str]) -> int:
     """Files that are read again and need no projecting are taken to have kept their classes."""
-    old: tuple[Shard, ...] = base.shards if (base := plan.store.base) and not plan.sample else ()
+    old = base.shards if (base := plan.store.base) and not plan.has_new_projection else ()
     staying = [*plan.unchanged, *(shard for shard in old if shard.file in reread)]
     known = {shard.file for shard in staying}
     extents = (part.extent for part in plan.parts if part.extent.file not in known)
     arriving = [(extent.rows, _row_bytes(plan, extent)) for extent in extents]
-    moving = repacked(runner, staying, plan.partitions, arriving)
+    _, moving = arrange(runner, staying, plan.partitions, arriving)
     return sum(
         round(rows * (row_bytes * _PARTITION_BYTES_PER_FEATURE_BYTE + _PARTITION_BYTES_PER_ROW))
         for rows, row_bytes in (*arriving, *((shard.rows, shard.row_bytes) for shard in moving))

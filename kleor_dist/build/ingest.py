@@ -114,9 +114,8 @@ class Ingest:
         for raw in part.part.read(self.reading):
             batch = encode(raw, self.schema, self.reading)
             skipped, targets = batch.skipped, batch.targets
-            if (
-                self.reading.skip_errors and not batch.columns
-            ):  # In a table, NaN is a missing value.
+            # In a table, NaN is a missing value.
+            if self.reading.skip_errors and not batch.columns:
                 rows = np.flatnonzero(not_finite(batch.inputs)).tolist()
                 skipped = {**dict.fromkeys(rows, NOT_FINITE), **skipped}
             if part.targets is not None:
@@ -142,6 +141,7 @@ class Ingest:
             input_dtype=batch.inputs.dtype.str,
             input_digest=input_digest,
             projected=projected,
+            projected_from=self._with_targets(batch, input_digest),
             metadata=tuple(write_array(self.storage, "labels", v) for v in batch.metadata.values()),
             columns=() if eligible is None else measured(batch.columns, eligible),
             skipped=tuple(sorted(batch.skipped.items())),
@@ -189,9 +189,12 @@ class Ingest:
         ), found.device
 
     def _receipt(self, batch: Batch, input_digest: str) -> str:
-        if (targets := self._targets(batch)) is not None:
-            input_digest = digest(input_digest, targets)
-        return shard_receipt(self.projection_fingerprint, input_digest)
+        projected_from = self._with_targets(batch, input_digest) or input_digest
+        return shard_receipt(self.projection_fingerprint, projected_from)
+
+    def _with_targets(self, batch: Batch, input_digest: str) -> str:
+        targets = self._targets(batch)
+        return "" if targets is None else digest(input_digest, targets)
 
     def _targets(self, batch: Batch) -> np.ndarray | None:
         """Those on which the batch's features depend."""

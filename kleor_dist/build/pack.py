@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.execution import host
@@ -12,18 +11,18 @@ from kleor_dist.execution.runners import Runner, Worker, run_all
 from kleor_dist.kernels.layout import lay_out
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.schema.records import Schema
-from kleor_dist.store.features import predicted_classes, search_metric, searched_features
+from kleor_dist.store.features import ClassReader, predicted_classes, search_metric, stacked
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Contents, Shard, StoredPartition
-from kleor_dist.store.partitions import write_partition
+from kleor_dist.store.merging import left_unmerged
+from kleor_dist.store.partitions import unpacked, write_partition
 from kleor_dist.store.receipts import partition_receipt, redeem, write_receipt
 
 PARTITION_BYTES = 512 * 2**20
 _MIN_ROW_BYTES = 256  # However narrow the features, laying out a row takes about this much.
-_MIN_LIVE_SHARE = 0.75
-_GROWTH = 4
-
-ClassReader = Callable[[Storage, Shard], np.ndarray]
+# Up to so much stays out of any partition, and a reader lays it out in memory. Every version would
+# otherwise keep its own copy of the newest rows.
+_MOST_LOOSE_SHARDS, _MOST_LOOSE_BYTES = 32, 2**21
 
 
 @dataclass(frozen=True)
@@ -45,13 +44,12 @@ class Packer:
         self, runner: Runner, shards: Sequence[Shard], existing: Iterable[StoredPartition]
     ) -> tuple[list[StoredPartition], list[StoredPartition]]:
         """The existing partitions worth keeping, and new ones for the shards that those lack."""
-        by_key = _searchable(shards)
-        kept = _worth_keeping(by_key, existing, partition_bytes(runner.workers()))
-        return kept, self._run(runner, self._resume, _left_out(by_key, kept))
+        kept, moving = arrange(runner, shards, existing)
+        return kept, self._run(runner, self._resume, moving)
 
     def pack(self, runner: Runner, shards: Sequence[Shard]) -> list[StoredPartition]:
         """Partitions that no build will find, and so are the caller's to delete."""
-        return self._run(runner, self._write, list(_searchable(shards).values()))
+        return self._run(runner, self._write, unpacked({s.key: s for s in shards}, ()))
 
     def _run(
         self, runner: Runner, task: Callable[[list[Shard]], StoredPartition], shards: list[Shard]
@@ -68,32 +66,34 @@ class Packer:
         return partition
 
     def _write(self, shards: list[Shard]) -> StoredPartition:
-        offsets = {shard.key: shard.eligible for shard in shards}
-        dtype = np.result_type(*{shard.features.dtype for shard in shards})
-        features = np.empty((sum(map(len, offsets.values())), shards[0].features.shape[1]), dtype)
-        start, classes = 0, []
-        for shard, eligible in zip(shards, offsets.values(), strict=True):
-            rows = searched_features(self.storage, shard, self.schema)
-            features[start : start + len(eligible)] = rows[eligible] if shard.skipped else rows
-            classes.append(self.classes_of(self.storage, shard)[eligible])
-            start += len(eligible)
+        features, classes = stacked(self.storage, shards, self.schema, self.classes_of)
         with host.computing():
-            layout = lay_out(self.metric, features, np.concatenate(classes))
-        return write_partition(self.storage, offsets, features, layout)
+            layout = lay_out(self.metric, features, classes)
+        return write_partition(self.storage, shards, features, layout)
 
 
-def repacked(
+def arrange(
     runner: Runner,
     shards: Sequence[Shard],
     existing: Iterable[StoredPartition],
-    arriving: Iterable[tuple[int, int]],
-) -> list[Shard]:
-    """The shards that an update would lay out again, if more of these (rows, row bytes) came."""
-    by_key = _searchable(shards)
-    added = sum(rows * max(row_bytes, _MIN_ROW_BYTES) for rows, row_bytes in arriving)
-    return _left_out(
-        by_key, _worth_keeping(by_key, existing, partition_bytes(runner.workers()), added)
-    )
+    arriving: Sequence[tuple[int, int]] = (),
+) -> tuple[list[StoredPartition], list[Shard]]:
+    """The partitions to keep and the shards to lay out, with more of these (rows, row bytes)."""
+    by_key = {shard.key: shard for shard in shards}
+    # One that holds a shard which has left must go, or that shard's cases would stay on disk.
+    weights = {
+        partition: _weight(by_key[key] for key in partition.shard_keys)
+        for partition in existing
+        if all(key in by_key for key in partition.shard_keys)
+    }
+    loose = unpacked(by_key, weights)
+    weight = _weight(loose) + sum(rows * max(size, _MIN_ROW_BYTES) for rows, size in arriving)
+    if weights and len(loose) + len(arriving) <= _MOST_LOOSE_SHARDS and weight <= _MOST_LOOSE_BYTES:
+        return list(weights), []
+    full = partition_bytes(runner.workers()) / 2
+    small = left_unmerged({each: size for each, size in weights.items() if size < full}, weight)
+    kept = [each for each, size in weights.items() if size >= full or each in small]
+    return kept, unpacked(by_key, kept)
 
 
 def partition_bytes(workers: Sequence[Worker]) -> int:
@@ -102,32 +102,6 @@ def partition_bytes(workers: Sequence[Worker]) -> int:
 
 def _weight(shards: Iterable[Shard]) -> int:
     return sum(shard.rows * max(shard.row_bytes, _MIN_ROW_BYTES) for shard in shards)
-
-
-def _left_out(shards: dict[str, Shard], partitions: Iterable[StoredPartition]) -> list[Shard]:
-    packed = {key for partition in partitions for key in partition.shard_keys}
-    return [shard for key, shard in shards.items() if key not in packed]
-
-
-def _worth_keeping(
-    shards: dict[str, Shard], existing: Iterable[StoredPartition], capacity: int, added: int = 0
-) -> list[StoredPartition]:
-    weights = {}
-    for partition in existing:
-        live = [shards[key] for key in partition.shard_keys if key in shards]
-        if sum(shard.rows for shard in live) >= _MIN_LIVE_SHARE * partition.rows:
-            weights[partition] = _weight(live)
-    loose = added + _weight(shards.values()) - sum(weights.values())
-    # New shards absorb the partitions near their own size. So each row is rewritten only a few
-    # times, and only a few partitions are ever small.
-    for partition, weight in sorted(weights.items(), key=lambda item: item[1]):
-        if (
-            loose
-            and weight < capacity / 2
-            and weight <= max(_GROWTH * loose, capacity / _GROWTH**2)
-        ):
-            loose += weights.pop(partition)
-    return list(weights)
 
 
 def _group(shards: Sequence[Shard], capacity: int) -> list[list[Shard]]:
@@ -141,7 +115,3 @@ def _group(shards: Sequence[Shard], capacity: int) -> list[list[Shard]]:
         groups.setdefault((before + weight // 2) * count // total, []).append(shard)
         before += weight
     return list(groups.values())
-
-
-def _searchable(shards: Iterable[Shard]) -> dict[str, Shard]:
-    return {shard.key: shard for shard in shards if len(shard.skipped) < shard.rows}

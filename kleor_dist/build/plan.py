@@ -1,6 +1,6 @@
 """Working out what a build has to do, without writing anything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -39,7 +39,7 @@ class StoreState(NamedTuple):
         versions.require_store_or_nothing(storage)
         latest, base = versions.newest_intact(storage)
         listing = storage.walk()
-        lost = lost_files(storage, base.contents.files, listing) if base else set()
+        lost = lost_files(storage, base.files, listing) if base else set()
         lost.update(map(versions.manifest_path, range(base.version + 1 if base else 1, latest + 1)))
         return cls(latest + 1, base, listing, lost)
 
@@ -63,8 +63,12 @@ class Plan:
     partitions: list[StoredPartition]  # those of the base that could be kept
     parts: list[PlannedPart]  # to be read
     projection: StoredProjection | None  # the base's, if it still serves
-    sample: Sample | None  # of a projection that the store lacks
+    sample: Sample | None  # of a projection that the store lacks, or whose sample may have left
     feature_bytes: int  # of one projected case; 0 without a projection
+
+    @property
+    def has_new_projection(self) -> bool:
+        return self.sample is not None and self.projection is None
 
 
 def plan_build(runner: Runner, storage: Storage, request: BuildRequest, store: StoreState) -> Plan:
@@ -101,8 +105,10 @@ def plan_build(runner: Runner, storage: Storage, request: BuildRequest, store: S
     splitter = _Splitter(source, fingerprints, schema, request, given)
 
     projection, sample = _usable_projection(storage, store, request), None
-    if projection is None and request.projection.projects and profiles:
-        first = next(iter(profiles))
+    first = next(iter(profiles), None)
+    if first is None:
+        projection = projection and projection.without_sample()
+    elif request.projection.projects and _needs_sample(base, projection, first, unchanged):
         survey = surveys.get(first) or survey_files(runner, source, [first])[first]
         ingest = Ingest.of(request, storage, schema, source.reading, request.projection.projector())
         parts = splitter.split(ShardSize(), {first: survey}, {})[:1]
@@ -208,6 +214,19 @@ def _usable_projection(
         return None
     require_same_projection(storage, stored, request.projection)
     return stored
+
+
+def _needs_sample(
+    base: Contents | None,
+    projection: StoredProjection | None,
+    first: str,
+    unchanged: Container[str],
+) -> bool:
+    """A callable's sample is the source's first cases, so it must not outlast them."""
+    if base is None or projection is None:
+        return True
+    same_start = first in unchanged and base.shards[0].file == first
+    return not (projection.model or same_start)
 
 
 def _require_most_rows(base: Contents | None, request: BuildRequest, rows: int) -> None:

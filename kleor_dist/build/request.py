@@ -1,6 +1,7 @@
 """What a build is asked to make: the options that were given, over those that the store keeps."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
@@ -16,12 +17,13 @@ from kleor_dist.limits import MAX_IMAGE_PIXELS, MAX_WIDTH
 from kleor_dist.models.preprocessing import image_shape
 from kleor_dist.models.stored import GivenProjection, KeptModel, ModelFile
 from kleor_dist.options import FileOptions, checked, options_of
+from kleor_dist.schema.given import is_npy_path
 from kleor_dist.schema.reading import ROLES, Reading
 from kleor_dist.sources import is_table, open_source
 from kleor_dist.sources.base import Source
 from kleor_dist.sources.files import Files, sort_roles
 from kleor_dist.sources.image_folders import Grouping
-from kleor_dist.store.fs import Storage
+from kleor_dist.store.fs import Storage, absolute
 from kleor_dist.store.manifest import Contents
 
 
@@ -72,6 +74,11 @@ class BuildRequest:
     @property
     def distance(self) -> str:
         return distance_name(self.options["distance"])
+
+    @property
+    def local_role_files(self) -> list[str]:
+        given = [dict[str, Any](self.options)[role] for role in ROLES]
+        return list(filter(os.path.isfile, map(absolute, filter(is_npy_path, given))))
 
     @property
     def projects_given_targets(self) -> bool:

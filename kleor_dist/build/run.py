@@ -19,16 +19,20 @@ from kleor_dist.errors import DamagedStore, NoSuchColumn
 from kleor_dist.execution.runners import Runner
 from kleor_dist.log import log
 from kleor_dist.models.stored import stored_projector
-from kleor_dist.schema.features import layout_of
+from kleor_dist.schema.layouts import relaid_columns
 from kleor_dist.sources.base import Source
+from kleor_dist.sources.files import FileSource
 from kleor_dist.store import versions
 from kleor_dist.store.damage import settle_damage
 from kleor_dist.store.fs import Storage
-from kleor_dist.store.leases import writing
+from kleor_dist.store.fs.disk import Disk
+from kleor_dist.store.fs.permissions import narrow_to_readers
+from kleor_dist.store.leases import require_atomic_create, writing
 from kleor_dist.store.manifest import BuildReport, Contents, Manifest, StoredProjection
 
 Place = tuple[str, int]  # a shard's file and offset
 _LISTED_FILES = 20
+_ROWS_QUICKLY_READ = 1000
 
 
 class Built(NamedTuple):
@@ -77,11 +81,11 @@ def _attempt(
 ) -> Built | None:
     """None if another writer came first, or `gc` may have. Adds to `projected` what it projects."""
     require_room(runner, storage, request, plan)
-    versions.ensure_groups(storage)
+    _prepare_store(storage, request, plan)
     with writing(storage) as lease:
-        projection = (
-            request.projection.store(storage, plan.sample) if plan.sample else plan.projection
-        )
+        projection = plan.projection
+        if plan.sample:
+            projection = request.projection.store(storage, plan.sample, projection)
         ingested = _ingest(runner, storage, request, plan, projection)
         projected |= {(shard.file, shard.offset): device for shard, device in ingested if device}
         contents = assemble(storage, request, plan, projection, [each.shard for each in ingested])
@@ -91,8 +95,18 @@ def _attempt(
         manifest = commit(storage, plan.store, contents, report) if lease.unbroken else None
         if manifest is None:
             return None
-        settle_damage(storage, contents, plan.store.listing, plan.store.lost)
+        settle_damage(storage, manifest, plan.store.listing, plan.store.lost)
     return Built(manifest, report, plan.source, request)
+
+
+def _prepare_store(storage: Storage, request: BuildRequest, plan: Plan) -> None:
+    is_new = plan.store.next_version == 1
+    if is_new and isinstance(storage, Disk) and isinstance(plan.source, FileSource):
+        storage.make_folder()
+        narrow_to_readers(storage.url, [*plan.source.local_paths(), *request.local_role_files])
+    versions.ensure_groups(storage)
+    if is_new or sum(part.extent.rows for part in plan.parts) > _ROWS_QUICKLY_READ:
+        require_atomic_create(storage)
 
 
 def _ingest(
@@ -109,6 +123,8 @@ def _ingest(
     projector = stored_projector(storage, projection, request.projection)
     tasks = Ingest.of(request, storage, plan.schema, plan.source.reading, projector)
     results = run_on_parts(runner, tasks.ingest, plan.parts, "Projecting")
+    if isinstance(plan.source, FileSource):
+        plan.source.require_unchanged({part.extent.file for part in plan.parts})
     return [each for result in results for each in result]
 
 
@@ -134,8 +150,7 @@ def _rescaled_columns(old: Contents, new: Contents) -> tuple[str, ...]:
         old.searches_columns and new.searches_columns and old.schema.scaled == new.schema.scaled
     ):
         return ()
-    before, after = layout_of(old.schema), layout_of(new.schema)
-    return tuple(name for name in after if after[name] != before.get(name))
+    return relaid_columns(old.schema, new.schema)
 
 
 @contextmanager

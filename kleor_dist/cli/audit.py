@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 
-import kleor_dist as kd
 from kleor_dist.cli import shared
 
 
@@ -18,15 +17,18 @@ def register(commands: shared.Commands) -> None:
         help="prediction (default), or label to find mislabelled cases",
     )
     shared.add_version(parser)
+    shared.add_source(parser)
     shared.add_cluster(parser)
 
 
 def audit(arguments: Namespace) -> None:
     """Find the cases that are nearer another class than their own, and other faults."""
+    from kleor_dist.audit import audit_files
+
     with shared.cluster(arguments) as client:
-        index = kd.open_index(
-            arguments.store, version=arguments.version, client=client, device=arguments.device
-        )
+        index = shared.open_index(arguments, client)
+        audit_files(arguments.out, index.lookup)  # Refuse now, and not after the work.
+        index.lookup.require_source()
         found = index.audit(arguments.by)
     found.save(arguments.out)
     print(f"{found}. See audit.html and audit.parquet in {arguments.out}.")

@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 
-import kleor_dist as kd
 from kleor_dist.cli import shared
 from kleor_dist.errors import InvalidInput
 
@@ -25,6 +24,7 @@ def _add_arguments(parser: ArgumentParser) -> None:
     )
     shared.add_options(parser, ExplainFilesOptions)
     shared.add_version(parser)
+    shared.add_source(parser)
     shared.add_cluster(parser)
 
 
@@ -43,9 +43,7 @@ def explain(arguments: Namespace) -> None:
     from kleor_dist.query.options import ExplainFilesOptions
 
     with shared.cluster(arguments) as client:
-        index = kd.open_index(
-            arguments.store, version=arguments.version, client=client, device=arguments.device
-        )
+        index = shared.open_index(arguments, client)
         options = shared.given_options(arguments, ExplainFilesOptions)
         done = explain_files(index, arguments.queries, arguments.out, **options)
     print(

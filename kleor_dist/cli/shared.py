@@ -111,6 +111,15 @@ def add_version(parser: ArgumentParser, default: str = "the current one") -> Non
     parser.add_argument("--version", type=int, metavar="N", help=f"default: {default}")
 
 
+def add_source(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--source",
+        action="append",
+        metavar="SOURCE",
+        help="where the cases are now, if a page shows them and they have moved",
+    )
+
+
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -142,6 +151,13 @@ def cluster(arguments: Namespace) -> AbstractContextManager[Any]:
 
     import_custom_modules(arguments.imports)
     return connect(arguments.scheduler, arguments.workers, arguments.device)
+
+
+def open_index(arguments: Namespace, client: Any) -> Any:
+    from kleor_dist.api import open_index
+
+    options = {name: getattr(arguments, name) for name in ("version", "source", "device")}
+    return open_index(arguments.store, client=client, **options)
 
 
 def show(facts: Mapping[str, object], arguments: Namespace) -> None:

@@ -2,11 +2,12 @@
 
 import math
 import pickle
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -20,12 +21,13 @@ from kleor_dist.errors import CUSTOM_LAYER_ADVICE, ClusterError, InvalidInput, K
 from kleor_dist.execution import host
 from kleor_dist.execution.runners import WORKER_WAIT, Result, Worker
 from kleor_dist.store.fs import Storage, open_storage
+from kleor_dist.threads import Lock
 
 _TASKS_PER_THREAD = 2
 _POLL_SECONDS = 0.25
 _QUIET_SECONDS = 2.0
 _ABSENCE = "kleor-absence"
-_submitting = threading.Lock()
+_submitting = Lock()
 
 
 def explain_absence(client: Client, reason: str, hopeless: bool) -> None:
@@ -46,7 +48,10 @@ class OnCluster:
     def workers(self) -> list[Worker]:
         """Those that take tasks. Waits a bounded time for the first."""
         started = time.monotonic()
+        demand = None
         while not (found := self._present()):
+            # An adaptive cluster starts a worker only for a task that waits.
+            demand = demand or self._client.submit(int, pure=False)
             reason, hopeless = self._client.get_metadata(_ABSENCE, ("", False))
             waited = time.monotonic() - started
             if hopeless or waited > parse_timedelta(dask.config.get(WORKER_WAIT, "10m")):
@@ -72,8 +77,21 @@ class OnCluster:
         # A window, so that the scheduler never holds all of an array's shards at once.
         return self._finish(futures, self._window)
 
+    def broadcast(self, action: Callable[[], None]) -> None:
+        if self._client.status == "running":
+            with suppress(OSError):
+                self._client.run(action, on_error="ignore")
+
     def compute(self, delayed: Sequence[Any]) -> list[Any]:
-        results = dict(self._finish(iter(self._client.compute(list(delayed))), delayed.__len__))
+        try:
+            results = dict(self._finish(iter(self._client.compute(list(delayed))), delayed.__len__))
+        except RuntimeError as error:
+            if "deserialization of the task graph" not in str(error):
+                raise
+            raise ClusterError(
+                "The scheduler cannot read these tasks. For a Dask array or data frame it needs "
+                f"kleor_dist {__version__} too; install it there, or give the cases as files."
+            ) from error
         return [results[number] for number in range(len(delayed))]
 
     def _present(self) -> list[Worker]:
@@ -136,18 +154,28 @@ class OnCluster:
         return _TASKS_PER_THREAD * sum(worker.threads for worker in workers)
 
     def _submit(self, task: Callable[[], Any], address: str | None) -> Future[Any]:
-        # As bytes, a task is opaque to the scheduler, which then needs none of its imports.
+        # As bytes, a task is opaque to the scheduler, which then needs no kleor_dist.
         try:
             payload = cloudpickle.dumps(task)
         except (pickle.PicklingError, TypeError) as error:
             raise InvalidInput(f"The projection cannot be sent to workers: {error}") from error
+        call = pickle.dumps(_Call(_run_pickled, (payload, __version__, self._store_url)))
         key = f"{funcname(task).strip('_')}-{uuid.uuid4().hex}"
         where = {"workers": address, "allow_other_workers": bool(address)}
         large = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
         with _submitting, dask.config.set(large):
-            return self._client.submit(
-                _run_pickled, payload, __version__, self._store_url, key=key, **where
-            )
+            return self._client.submit(pickle.loads, call, key=key, **where)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Made by unpickling it, so that a task names no function but `pickle.loads`."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
 
 
 def _has_result(finishing: as_completed) -> bool:
@@ -166,7 +194,7 @@ def _unfitness(version: str, store_url: str | None) -> str:
     return ""
 
 
-@cache
+@lru_cache(maxsize=64)
 def _see(store_url: str) -> None:
     if open_storage(store_url).is_empty():
         raise ClusterError("put the store on storage that all workers share")

@@ -1,11 +1,8 @@
 """What this process may use of the machine that it runs on."""
 
-import ctypes
-import os
 import sys
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,14 +10,13 @@ from typing import Any
 import psutil
 from threadpoolctl import ThreadpoolController
 
+from kleor_dist.threads import SharedSetting
+
 _MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup 2 and 1
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _DEFAULT_MMAP_THRESHOLD = -1, -3, 2**17  # glibc's
-_REUSED_BYTES = 2**25
-
-_settings_lock = threading.Lock()
-_settings = ExitStack()
-_computing_tasks = 0
+# For the workers that we start. Dask has glibc give each temporary array back to the system, and
+# faulting them in again is slow.
+WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(2**25), "MALLOC_MMAP_THRESHOLD_": str(2**24)}
 
 
 def dask_worker() -> Any:
@@ -71,37 +67,5 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-@contextmanager
-def computing() -> Iterator[None]:
-    """Settings for the kernels. They are process-wide, so the last task to leave lifts them."""
-    global _computing_tasks  # noqa: PLW0603
-    with _settings_lock:
-        if _computing_tasks == 0:
-            # Tasks already fill the cores.
-            _settings.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
-            _settings.enter_context(_reusing_memory())
-        _computing_tasks += 1
-    try:
-        yield
-    finally:
-        with _settings_lock:
-            _computing_tasks -= 1
-            if _computing_tasks == 0:
-                _settings.close()
-
-
-@contextmanager
-def _reusing_memory() -> Iterator[None]:
-    """Dask's nanny has glibc return each temporary array, and faulting them in again is slow."""
-    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if trim.isdecimal() else None
-    if mallopt is None:
-        yield
-        return
-    mallopt(_M_MMAP_THRESHOLD, _REUSED_BYTES // 2)
-    mallopt(_M_TRIM_THRESHOLD, _REUSED_BYTES)
-    try:
-        yield
-    finally:
-        mallopt(_M_MMAP_THRESHOLD, _DEFAULT_MMAP_THRESHOLD)
-        mallopt(_M_TRIM_THRESHOLD, int(trim))
+# For the kernels: tasks already fill the cores, so BLAS gets no threads of its own.
+computing = SharedSetting(lambda: _thread_pools().limit(limits=1, user_api="blas"))

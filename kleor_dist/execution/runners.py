@@ -29,6 +29,9 @@ class Runner(Protocol):
     ) -> Iterator[tuple[int, Result]]:
         """Yield each task's number and result as it finishes. An address is only a preference."""
 
+    def broadcast(self, action: Callable[[], None]) -> None:
+        """Have every other process do some tidying, if it can still be reached."""
+
     def compute(self, delayed: Sequence[Any]) -> list[Any]:
         """Run Dask objects as one graph, so that the work they share is done once."""
 
@@ -42,6 +45,9 @@ class InProcess:
 
     def check(self, storage: Storage) -> None:
         """This process sees what it sees."""
+
+    def broadcast(self, action: Callable[[], None]) -> None:
+        """There is no other process."""
 
     def run(
         self, tasks: Sequence[Callable[[], Result]], addresses: Sequence[str] = ()

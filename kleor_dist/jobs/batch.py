@@ -11,12 +11,14 @@ from kleor_dist.arrays import digest
 from kleor_dist.errors import InvalidInput
 from kleor_dist.execution.progress import progress
 from kleor_dist.index import Index
-from kleor_dist.jobs.checkpoints import Checkpoints
+from kleor_dist.jobs.checkpoints import Checkpoints, TableSpool
 from kleor_dist.limits import require_report_length
 from kleor_dist.options import FileOptions, checked, options_of, takes
 from kleor_dist.query.methods import METHODS
 from kleor_dist.query.options import ExplainFilesOptions
+from kleor_dist.query.outputs import require_apart, require_safe_output
 from kleor_dist.query.reading import QueryFiles, query_reading
+from kleor_dist.query.run import Answered
 from kleor_dist.report.lines import Line
 from kleor_dist.report.results import Results
 from kleor_dist.report.tables import common_schema, table_format, write_tables
@@ -43,6 +45,16 @@ class _QueryBatch(NamedTuple):
 
     def explain(self, index: Index, options: ExplainFilesOptions) -> Results:
         return dataclasses.replace(index.answer(self.batch, None, options), numbers=self.numbers)
+
+    def resume(self, index: Index, options: ExplainFilesOptions, answered: Answered) -> Results:
+        return Results(
+            answered=answered,
+            method=METHODS[options["method"]],
+            lookup=index.lookup,
+            queries=self.batch,
+            numbers=self.numbers,
+            projected=options["projected"],
+        )
 
     def key(self, index: Index, options: ExplainFilesOptions) -> str:
         """Covers all that the answer depends on, so a stale answer is never found."""
@@ -74,11 +86,15 @@ def explain_files(
     own = {name: value for name, value in given.items() if name in options_of(FileOptions)}
     size = ShardSize(feature_bytes=options["k"] * _BYTES_PER_RESULT)
     reading = query_reading(catalog.contents, named, own)
-    files = QueryFiles.open(catalog, queries, reading, size, absolute(out))
+    require_safe_output(out, index.lookup)
+    files = QueryFiles.open(catalog, queries, reading, size)
+    fingerprints = (part.extent.fingerprint for part in files.parts)
+    require_apart(out, "queries", [*map(absolute, queries)], reading.format, fingerprints)
     total = len(files)
     count = min(total, options["sample"] or total)
     if as_page:
         require_report_length(count, options["k"])
+        index.lookup.require_source()
     batches = _read(files, apart, needs_against="against" in roles)
     if count < total:
         batches = _sampled(batches, np.arange(count) * total // count)
@@ -128,18 +144,21 @@ def _counted(batches: Iterator[_QueryBatch], total: int) -> Iterator[_QueryBatch
 def _write_table(
     index: Index, batches: Iterator[_QueryBatch], out: Location, options: ExplainFilesOptions
 ) -> tuple[int, int]:
-    checkpoints, keys, schema = Checkpoints(out), [], None
+    checkpoints, schema = Checkpoints(out), None
     unanswered = resumed = 0
-    for queries in batches:
-        keys.append(key := queries.key(index, options))
-        if (table := checkpoints.find(key)) is None:
-            table = queries.explain(index, options).table()
-            checkpoints.save(key, table)
-        else:
-            resumed += len(queries.numbers)
-        schema = common_schema(schema or table.schema, table.schema, queries.batch.origin.name)
-        unanswered += table["row"].null_count
-    write_tables(out, schema, map(checkpoints.load, keys))
+    with TableSpool(out) as tables:
+        for queries in batches:
+            key = queries.key(index, options)
+            if answered := checkpoints.find(key):
+                results = queries.resume(index, options, answered)
+                resumed += len(queries.numbers)
+            else:
+                results = queries.explain(index, options)
+                checkpoints.save(key, results.answered)
+            tables.add(table := results.table())
+            schema = common_schema(schema or table.schema, table.schema, queries.batch.origin.name)
+            unanswered += table["row"].null_count
+        write_tables(out, schema, tables)
     checkpoints.clear()
     return unanswered, resumed
 

@@ -26,8 +26,17 @@ def connect(
         if workers is not None:
             require_count("workers", workers, _MAX_LOCAL_WORKERS)
             start = _cuda_cluster if device == "cuda" else _cpu_cluster
-            target = stack.enter_context(start(workers))
+            with _for_new_workers(host.WORKER_ENVIRONMENT):
+                target = stack.enter_context(start(workers))
         yield None if target is None else stack.enter_context(_client_of(target))
+
+
+def _for_new_workers(environment: dict[str, str]) -> Any:
+    import dask.config
+    import distributed  # noqa: F401  # It brings the setting's defaults.
+
+    name = "distributed.nanny.pre-spawn-environ"
+    return dask.config.set({name: dask.config.get(name) | environment})
 
 
 def _client_of(scheduler: Any) -> Any:

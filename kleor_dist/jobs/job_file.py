@@ -109,8 +109,9 @@ class WorkerJobs(Allocation, frozen=True):
 
 
 class BatchSystem(Section, frozen=True):
-    system: Literal["slurm", "pbs", "lsf", "sge", "moab", "oar"]
+    system: Literal["slurm", "pbs", "lsf", "sge"]
     account: Word | None = None
+    parallel_environment: Word = "smp"  # Grid Engine's, for several cores of one node
     setup: tuple[str, ...] = ()
     logs: Place | None = None
     driver: DriverJob = DriverJob()
@@ -120,6 +121,7 @@ class BatchSystem(Section, frozen=True):
 class Job(Section, frozen=True):
     store: Place
     version: Count | None = None
+    source: Places | None = None
     imports: tuple[str, ...] = ()
     index: IndexStep | None = None
     model: Model | None = None
@@ -140,6 +142,8 @@ class Job(Section, frozen=True):
             raise InvalidInput("[model] needs [index]; queries use the model in the store")
         if self.version and self.index:
             raise InvalidInput("version picks an old version to query, so it excludes [index]")
+        if self.source and self.index:
+            raise InvalidInput("source says where old cases have moved to; give index.source")
         worker_jobs = self.batch.workers if self.batch else None
         if sum(map(bool, (self.cluster.scheduler, self.cluster.workers, worker_jobs))) > 1:
             raise InvalidInput("give one of cluster.scheduler, cluster.workers and [batch.workers]")

@@ -78,7 +78,7 @@ def _index_and_explain(job: Job, client: Any, steps: Summary) -> None:
             steps["index"],
         )
     else:
-        index = open_index(job.store, version=job.version, **where)
+        index = open_index(job.store, version=job.version, source=job.source, **where)
     if job.explain:
         keys = job.explain.keywords()
         log.info("Explaining %s", ", ".join(keys["queries"]))

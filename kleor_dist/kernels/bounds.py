@@ -31,10 +31,9 @@ def widened(metric: Metric, limit: float) -> float:
 
 
 def stretch(metric: Metric, width: int) -> float:
-    """Step 1: the greatest Euclidean length of a vector whose norm is 1."""
-    if metric.power <= EUCLIDEAN:
-        return 1.0
-    return math.pow(width, 1 / 2 - 1 / metric.power) * (1 + FLOAT64_MARGIN)
+    """Step 1: the furthest apart that the points of two rows lie, if their distance is 1."""
+    length = math.pow(width, 1 / 2 - 1 / metric.power) if metric.power > EUCLIDEAN else 1.0
+    return length * metric.growth * (1 + FLOAT64_MARGIN)
 
 
 def sketch_error(axes: np.ndarray) -> float:

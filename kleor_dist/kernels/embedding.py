@@ -8,7 +8,7 @@ from kleor_dist.kernels.compiling import inlined
 from kleor_dist.kernels.device import Device
 from kleor_dist.kernels.distance_names import COSINE
 from kleor_dist.kernels.distances import table_coordinates
-from kleor_dist.kernels.metrics import HAS_MISSING, LOW, RANGE, WEIGHT, Metric
+from kleor_dist.kernels.metrics import HAS_MISSING, SKETCH_LOW, SKETCH_RANGE, WEIGHT, Metric
 
 _CATEGORY_SLOTS = 8
 _CATEGORY_HEIGHT = 0.7071  # Just under the square root of a half, so two slots lie within 1.
@@ -68,5 +68,5 @@ def _number_point(metric: Metric, value: float, column: int, norm: float) -> tup
         # It must lie within 1 of every case, and no point does if cases may lie anywhere.
         place = weight / 2 if has_missing or metric.in_range else math.nan
         return place, _MISSING_HEIGHT * weight
-    share = (value - metric.columns[LOW, column]) / metric.columns[RANGE, column]
+    share = (value - metric.columns[SKETCH_LOW, column]) / metric.columns[SKETCH_RANGE, column]
     return (min(max(share, 0.0), 1.0) if has_missing else share) * weight, 0.0

@@ -1,20 +1,20 @@
 """Putting inputs through a model that each process loads once."""
 
 import math
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from kleor_dist.arrays import spans
+from kleor_dist.threads import Lock
 
 Loaded = TypeVar("Loaded")
 
 _BATCH_VALUES = 2**20
 _KEPT_MODELS = 2
 _models: dict[object, Any] = {}
-_loading = threading.Lock()
+_loading = Lock()
 
 
 def load_once(key: object, load: Callable[[], Loaded]) -> Loaded:

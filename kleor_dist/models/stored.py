@@ -30,7 +30,7 @@ from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import File, StoredProjection
 from kleor_dist.store.receipts import NO_PROJECTION
 from kleor_dist.store.upkeep import MODELS
-from kleor_dist.store.zarr_arrays import read_array, write_array
+from kleor_dist.store.zarr_arrays import encode_array, read_array, write_array
 
 SAMPLE_ROWS = 4
 _SAMPLE_TOLERANCE = 1e-2  # Devices differ a little; another function differs a lot.
@@ -153,7 +153,12 @@ class GivenProjection:
             return preprocessed(self.unstorable or unprojected, self.preprocess)
         return _keras_projector(self, partial(bytes, self.archive), self.device)
 
-    def store(self, storage: Storage, sample: Sample) -> StoredProjection:
+    def store(
+        self, storage: Storage, sample: Sample, earlier: StoredProjection | None
+    ) -> StoredProjection:
+        """`earlier` is this same projection, as the store has it."""
+        if earlier and _has_sample(earlier, sample):
+            return earlier  # Its features may differ in their last bits, and make a new version.
         stored = StoredProjection(
             self.fingerprint,
             self.description,
@@ -167,6 +172,12 @@ class GivenProjection:
         model = describe(f"{MODELS}/{digest(self.archive)}.keras", self.archive)
         ensure_file(storage, model, self.archive)
         return replace(stored, model=model, layer=self.layer, weighting=self.weighting)
+
+
+def _has_sample(stored: StoredProjection, sample: Sample) -> bool:
+    arrays = (sample.inputs, sample.targets)
+    found = [None if each is None else encode_array("probes", each).stored for each in arrays]
+    return found == [stored.sample_inputs, stored.sample_targets]
 
 
 class ModelFile(NamedTuple):
@@ -243,6 +254,8 @@ def require_same_projection(
         # Against the sample's spread, as a large offset would hide any difference.
         allowed = _SAMPLE_TOLERANCE * np.ptp(expected, axis=0).max() + 1e-6 * np.abs(expected).max()
         same = features.shape == expected.shape and np.abs(features - expected).max() <= allowed
+    elif stored and not stored.model and given.unstorable:
+        same = True  # A version with no cases has no sample.
     else:
         same = given.fingerprint == (stored.fingerprint if stored else NO_PROJECTION)
     if not same:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import even_spans
-from kleor_dist.build.pack import ClassReader, Packer
+from kleor_dist.build.pack import Packer
 from kleor_dist.errors import InvalidInput
 from kleor_dist.execution.progress import progress
 from kleor_dist.execution.runners import Runner
@@ -22,7 +22,7 @@ from kleor_dist.schema.reading import Reading
 from kleor_dist.schema.records import KeyKind, Schema
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.classes import read_labels
-from kleor_dist.store.features import predicted_classes, searched_features
+from kleor_dist.store.features import ClassReader, predicted_classes, searched_features
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.leases import writing
 from kleor_dist.store.manifest import Shard
@@ -73,7 +73,11 @@ def audit_cases(
             raise InvalidInput(f"{found}; an audit needs two.")
         numbers = np.concatenate([np.searchsorted(names, keys) for keys in classes])
         with _grouped_by(runner, catalog, shards, classes_of) as grouped:
-            neighbours = _find_neighbours(runner, grouped, scope_of(grouped), classes_of)
+            scope = scope_of(grouped)
+            try:
+                neighbours = _find_neighbours(runner, grouped, scope, classes_of)
+            finally:
+                scope.release(runner)
     return Audited(neighbours, names, numbers)
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from kleor_dist.schema.forms import WHOLE_NUMBER
 from kleor_dist.schema.given import as_role_values, given_batch
 from kleor_dist.schema.records import KeyKind, Schema, Vocabulary
 from kleor_dist.schema.spellings import category_spelling
+from kleor_dist.threads import cached_property
 
 _CUT = KeyKind.PROBABILITY, KeyKind.BANDS
 

@@ -52,6 +52,14 @@ def fetch_cases(catalog: Catalog, source: Source | None, rows: npt.ArrayLike) ->
     return cases
 
 
+def require_files(catalog: Catalog, source: Source | None) -> None:
+    """That the first is there, which shows whether the source has moved."""
+    contents, first = catalog.contents, catalog.first_shard
+    source = source or reopen_source(contents, contents.source)
+    if isinstance(source, FileSource) and not source.has(first.file):
+        raise _changed(first.file)
+
+
 def _from_features(catalog: Catalog, shard: Shard, offsets: np.ndarray) -> np.ndarray:
     """Without a projection, the features hold the cases exactly."""
     features = catalog.read(shard.features).take(offsets, axis=0)
@@ -94,8 +102,8 @@ def _images(source: FileSource, shard: Shard, keys: np.ndarray, offsets: np.ndar
 
 def _changed(file: str, cause: str = "") -> SourceChanged:
     return SourceChanged(
-        f"{file or 'The source'} no longer holds the cases that were indexed; "
-        f"index it again.{cause}"
+        f"{file or 'The source'} no longer holds the cases that were indexed; index it again, or "
+        f"if it has moved, say where to (--source, or open_index(..., source=)).{cause}"
     )
 
 
@@ -107,7 +115,8 @@ def feature_array(catalog: Catalog) -> "dask.array.Array":
     read = partial(
         _read_features,
         catalog.storage,
-        catalog.manifest.version,
+        catalog.version,
+        catalog.writer,
         dtype,
         contents.schema,
         search_metric(contents),
@@ -119,7 +128,13 @@ def feature_array(catalog: Catalog) -> "dask.array.Array":
 
 
 def _read_features(
-    storage: Storage, version: int, dtype: np.dtype, schema: Schema, metric: Metric, shard: Shard
+    storage: Storage,
+    version: int,
+    writer: str,
+    dtype: np.dtype,
+    schema: Schema,
+    metric: Metric,
+    shard: Shard,
 ) -> np.ndarray:
-    with reading_version(storage, version):
+    with reading_version(storage, version, writer):
         return metric.scaled(searched_features(storage, shard, schema)).astype(dtype)

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from kleor_dist.arrays import spans
 from kleor_dist.errors import NotFound
-from kleor_dist.query.fetching import fetch_cases
+from kleor_dist.query.fetching import fetch_cases, require_files
 from kleor_dist.schema.records import Schema
 from kleor_dist.sources.base import Source
 from kleor_dist.store.catalog import Catalog
@@ -35,6 +35,19 @@ class Case(NamedTuple):
 class CaseLookup:
     catalog: Catalog
     source: Source | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CaseLookup, (self.catalog, self.portable_source)
+
+    @property
+    def portable_source(self) -> Source | None:
+        """For a pickle, which leaves behind cases that were in memory."""
+        return self.source if self.source and self.source.locations else None
+
+    def require_source(self) -> None:
+        """Before long work whose results will be shown with their cases."""
+        if self.catalog.contents.projection and (self.source or self.catalog.contents.source):
+            require_files(self.catalog, self.source)
 
     def cases(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
         return fetch_cases(self.catalog, self.source, rows)

@@ -1,7 +1,14 @@
-"""The partitions that a process keeps open between tasks, within its share of memory."""
+"""The partitions that a process keeps open between tasks, within its share of memory.
 
-import threading
+One stays open only while some reader has a claim on it. An `Index` ends its claim when it is
+closed, refreshed or discarded. A worker hears only of the first, so it keeps only recent claims.
+"""
+
+import uuid
+import weakref
 from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 import psutil
 
@@ -9,51 +16,116 @@ from kleor_dist.execution import host
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.fs.disk import Disk
-from kleor_dist.store.manifest import StoredPartition
-from kleor_dist.store.partitions import open_partition
+from kleor_dist.store.manifest import File
+from kleor_dist.threads import Lock
 
 # Mapped pages count as resident, and Dask pauses a worker at 80% of its limit.
 RESIDENT_SHARE = 0.35
 _WORKER_CEILING = 0.65  # With all else that it holds, such as a model.
 _RECLAIMABLE_SHARE = 0.75  # Outside Dask, the kernel takes mapped pages back as it needs them.
 _MAX_OPEN = 256  # Each holds two file descriptors.
+_WORKER_CLAIMS_FOR_A_STORE, _WORKER_CLAIMS = 4, 64
 
-Key = tuple[str, str]
+Key = tuple[str, str]  # the store's URL, and the partition's key
+
+
+class Loadable(Protocol):
+    @property
+    def storage(self) -> Storage: ...
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def files(self) -> Sequence[File]: ...
+
+    def load(self) -> Partition: ...
+
+
+class Claim(NamedTuple):
+    url: str
+    name: str
+
+    @classmethod
+    def new(cls, storage: Storage) -> "Claim":
+        return cls(storage.url, uuid.uuid4().hex)
 
 
 class _Entry:
-    def __init__(self, storage: Storage, stored: StoredPartition, stamps: object) -> None:
-        self.storage, self.stored, self.stamps = storage, stored, stamps
+    def __init__(self, ref: Loadable) -> None:
+        self.ref, self.stamps = ref, _stamps(ref)
         self._opened: Partition | None = None
-        self._opening = threading.Lock()
+        self._opening = Lock()
 
     def open(self) -> Partition:
         with self._opening:
-            self._opened = self._opened or open_partition(self.storage, self.stored)
+            self._opened = self._opened or self.ref.load()
             return self._opened
 
-
-_entries: OrderedDict[Key, _Entry] = OrderedDict()
-_lock = threading.Lock()
-
-
-def is_resident(storage: Storage, stored: StoredPartition) -> bool:
-    return (storage.url, stored.cells.path) in _entries
+    @property
+    def is_stale(self) -> bool:
+        """A mapping shows later changes to its file, and keeps a deleted file on disk."""
+        return self.stamps != _stamps(self.ref)
 
 
-def resident(storage: Storage, stored: StoredPartition) -> Partition:
-    key = storage.url, stored.cells.path
-    # A mapping shows later changes to its file, so a changed file has to be checked afresh.
-    stamps = (
-        [storage.stat(file.path) for file in stored.files] if isinstance(storage, Disk) else None
-    )
+_entries: OrderedDict[Key, _Entry] = OrderedDict()  # the last used last
+_claims: dict[Claim, set[Key]] = {}
+_worker_claims: list[Claim] = []
+_lock = Lock()  # Whoever holds it may be interrupted by a finalizer, so loops run over copies.
+
+
+def is_resident(ref: Loadable) -> bool:
+    return _key(ref) in _entries
+
+
+def resident(ref: Loadable) -> Partition:
     with _lock:
-        entry = _entries.pop(key, None)
-        if entry is None or entry.stamps != stamps:
-            entry = _Entry(storage, stored, stamps)
-            _make_room(stored.size, mapped=stamps is not None)
-        _entries[key] = entry
+        entry = _entries.pop(_key(ref), None)
+        if entry is None or entry.is_stale:
+            entry = _Entry(ref)
+            _make_room(ref.size, mapped=bool(entry.stamps))
+        _entries[_key(ref)] = entry
     return entry.open()
+
+
+def hold(claim: Claim, refs: Iterable[Loadable], owner: object) -> None:
+    """Until `release`, or until the owner is discarded."""
+    with _lock:
+        _claims[claim] = set(map(_key, refs))
+    weakref.finalize(owner, release, claim)
+
+
+def hold_on_worker(claim: Claim, refs: Iterable[Loadable]) -> None:
+    with _lock:
+        is_new = claim not in _claims
+        _claims.setdefault(claim, set()).update(map(_key, refs))
+        _worker_claims[:] = [*(each for each in _worker_claims if each != claim), claim]
+        if is_new:
+            for key in [key for key, entry in _entries.copy().items() if entry.is_stale]:
+                _entries.pop(key, None)
+            alike = [each for each in _worker_claims if each.url == claim.url]
+            release(*alike[:-_WORKER_CLAIMS_FOR_A_STORE], *_worker_claims[:-_WORKER_CLAIMS])
+
+
+def release(*claims: Claim) -> None:
+    with _lock:
+        for claim in claims:
+            _claims.pop(claim, None)
+        _worker_claims[:] = [each for each in _worker_claims if each not in claims]
+        for key in set(_entries).difference(*_claims.values()):
+            _entries.pop(key, None)
+
+
+def _key(ref: Loadable) -> Key:
+    return ref.storage.url, ref.key
+
+
+def _stamps(ref: Loadable) -> list[object]:
+    files = ref.files if isinstance(ref.storage, Disk) else ()
+    return [ref.storage.stat(file.path) for file in files]
 
 
 def _make_room(size: int, mapped: bool) -> None:
@@ -61,7 +133,7 @@ def _make_room(size: int, mapped: bool) -> None:
     share = _RECLAIMABLE_SHARE if mapped and not on_worker else RESIDENT_SHARE
     while _entries and (
         len(_entries) >= _MAX_OPEN
-        or size + sum(entry.stored.size for entry in _entries.values()) > share * limit
+        or size + sum(entry.ref.size for entry in list(_entries.values())) > share * limit
         or (on_worker and size + psutil.Process().memory_info().rss > _WORKER_CEILING * limit)
     ):
-        _entries.popitem(last=False)
+        _entries.pop(next(iter(_entries), ("", "")), None)

@@ -81,11 +81,10 @@ class QueryFiles:
         locations: Sequence[Location],
         reading: Reading,
         size: ShardSize,
-        skip: str = "",
     ) -> "QueryFiles":
         if of_images := catalog.contents.reading.image_shape:
             reading = replace(reading, roles={"labels": "labels"} | reading.roles)
-        source = FileSource(locations, reading, skip)
+        source = FileSource(locations, reading, catalog.storage.url)
         files = source.list()
         if source.reading.image_shape and not of_images:
             raise InvalidInput(

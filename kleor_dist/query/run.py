@@ -1,13 +1,15 @@
 """Explaining from top to bottom: check, find the classes, project, search."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kleor_dist.errors import InvalidInput
-from kleor_dist.execution.runners import Runner
+from kleor_dist.execution.runners import InProcess, Runner
 from kleor_dist.limits import MAX_MAGNITUDE
 from kleor_dist.log import log
 from kleor_dist.models.base import Projector, unprojected
@@ -23,6 +25,7 @@ from kleor_dist.schema.batches import Batch, ClassKeys
 from kleor_dist.schema.checks import Origin
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.summary import NO_CLASSES
+from kleor_dist.threads import cached_property
 
 
 class Runtime(NamedTuple):
@@ -31,6 +34,10 @@ class Runtime(NamedTuple):
     runner: Runner
     projection: GivenProjection  # with the device
     distance: Callable[..., Any] | None = None
+
+    def portable(self) -> "Runtime":
+        """For another process: without the client, or a model that the store has."""
+        return Runtime(InProcess(), replace(self.projection, archive=None), self.distance)
 
 
 class Answered(NamedTuple):
@@ -48,6 +55,16 @@ class OpenVersion:
 
     def __init__(self, runtime: Runtime, catalog: Catalog) -> None:
         self.runtime, self.catalog = runtime, catalog
+
+    def succeed(self, earlier: "OpenVersion") -> None:
+        """Claim the partitions now, so that those which both versions have stay open."""
+        if earlier._has_searched and self.catalog.contents.shards:
+            with suppress(InvalidInput):  # A query will raise it.
+                _ = self._searcher
+
+    def close(self) -> None:
+        if self._has_searched:
+            self._searcher.close()
 
     def scope_of(self, catalog: Catalog) -> SearchScope:
         return SearchScope.whole(catalog, self.runtime.projection.device, self.runtime.distance)
@@ -148,6 +165,10 @@ class OpenVersion:
             return np.ma.MaskedArray(np.full(count, -1), mask=True)
         classes = self._classes.predicted(predicted, origin)
         return self._classes.matched(classes, "the queries' targets").keys
+
+    @property
+    def _has_searched(self) -> bool:
+        return "_searcher" in vars(self)
 
     @cached_property
     def _classes(self) -> QueryClasses:

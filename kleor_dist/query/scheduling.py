@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
-import msgspec
 import numpy as np
 
 from kleor_dist.arrays import even_spans, spans
@@ -19,14 +18,14 @@ from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.custom import CustomDistance, search_by
 from kleor_dist.kernels.distance_names import CALLABLE, COSINE, EUCLIDEAN
 from kleor_dist.kernels.metrics import Metric
-from kleor_dist.kernels.partition import Partition
 from kleor_dist.kernels.search import search
 from kleor_dist.limits import require_choice
-from kleor_dist.query.partition_cache import RESIDENT_SHARE, is_resident, resident
+from kleor_dist.query import partition_cache
+from kleor_dist.query.partition_cache import RESIDENT_SHARE, Claim
+from kleor_dist.query.partitions import VersionPartition, partitions_of
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.features import search_metric
 from kleor_dist.store.fs import Storage
-from kleor_dist.store.manifest import StoredPartition
 
 Nearest = Callable[[Question], Candidates]
 
@@ -52,21 +51,6 @@ class Request(Protocol):
 Asked = TypeVar("Asked", bound=Request)
 
 
-class VersionPartition(NamedTuple):
-    """A `PartitionRef` that can be sent to any worker."""
-
-    storage: Storage
-    stored: StoredPartition
-    first_rows: np.ndarray
-
-    @property
-    def key(self) -> str:
-        return self.stored.cells.path
-
-    def open(self) -> Partition:
-        return resident(self.storage, self.stored)
-
-
 @dataclass(frozen=True)
 class SearchScope:
     """Partitions of one version: all that a task needs to search them, on any worker."""
@@ -77,44 +61,45 @@ class SearchScope:
     device: str
     dtype: np.dtype  # holds the features of every partition
     partitions: tuple[VersionPartition, ...]
+    claim: Claim  # by which a worker keeps them open
 
     @classmethod
     def whole(cls, catalog: Catalog, device: str, distance: Any = None) -> "SearchScope":
+        """This process keeps the partitions open for as long as the scope lives."""
         contents = catalog.contents
         if contents.distance == CALLABLE and distance is None:
             raise InvalidInput(
                 "This index was built with a callable distance, which no store holds; "
                 "pass it as open_index(..., distance=)."
             )
-        first_rows = {
-            s.key: row for s, row in zip(contents.shards, catalog.first_rows, strict=False)
-        }
-        partitions = [
-            VersionPartition(
-                catalog.storage,
-                msgspec.structs.replace(partition, shard_keys=()),  # Or every task carries them.
-                np.array([first_rows.get(key, -1) for key in partition.shard_keys]),
-            )
-            for partition in sorted(contents.partitions, key=lambda partition: -partition.rows)
-        ]
-        return cls(
+        scope = cls(
             storage=catalog.storage,
             metric=search_metric(contents),
             custom=CustomDistance(distance) if contents.distance == CALLABLE else None,
             device=device,
             dtype=np.result_type(np.float32, *{shard.features.dtype for shard in contents.shards}),
-            partitions=tuple(partitions),
+            partitions=partitions_of(catalog),
+            claim=Claim.new(catalog.storage),
         )
+        partition_cache.hold(scope.claim, scope.partitions, owner=scope)
+        return scope
 
     @property
     def size(self) -> int:
-        return sum(partition.stored.size for partition in self.partitions)
+        return sum(partition.size for partition in self.partitions)
+
+    def release(self, runner: Runner) -> None:
+        """Close the partitions that no other reader has, here and on the workers."""
+        partition_cache.release(self.claim)
+        runner.broadcast(partial(partition_cache.release, self.claim))
 
     def nearest(self, question: Question) -> Candidates:
         """The map step."""
         question = question.widened_to(self.dtype)
+        if host.dask_worker():
+            partition_cache.hold_on_worker(self.claim, self.partitions)
         # Resident ones first, or a store larger than memory would evict each just before its turn.
-        refs = sorted(self.partitions, key=lambda each: not is_resident(each.storage, each.stored))
+        refs = sorted(self.partitions, key=lambda each: not partition_cache.is_resident(each))
         device = CPU if self.custom else choose_device(self.device)
         with host.computing():
             if self.custom:
@@ -153,6 +138,9 @@ class Searcher:
     @property
     def metric(self) -> Metric:
         return self._whole.metric
+
+    def close(self) -> None:
+        self._whole.release(self._runner)
 
     def run(self, method: Callable[[Nearest, Asked], Result], request: Asked) -> list[Result]:
         """Apply a chain of rounds to consecutive blocks of the request."""

@@ -40,7 +40,7 @@ def drawn(line: Line, lookup: CaseLookup) -> Drawn:
 
 def facts(lookup: CaseLookup) -> list[str]:
     """For the head of a page, which is sent around and so names no path."""
-    contents, version = lookup.catalog.contents, lookup.catalog.manifest.version
+    contents, version = lookup.catalog.contents, lookup.catalog.version
     space = contents.projection.description if contents.projection else scaling_of(contents)
     weights = [f"{c.name} weighs {c.weight:g}" for c in contents.schema.columns if c.weight != 1]
     return [

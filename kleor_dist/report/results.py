@@ -110,7 +110,7 @@ class Results:
             columns["case_target"] = catalog.targets(rows)
         if self.lookup.has_plain_labels:
             columns |= {"label": catalog.labels(rows), "nun_label": catalog.labels(nun_rows)}
-        columns["version"] = np.full((len(rows), 1), catalog.manifest.version)
+        columns["version"] = np.full((len(rows), 1), catalog.version)
         columns["why_empty"] = np.ma.MaskedArray(self.why_empty()[:, :1], ~empty[:, :1])
         if catalog.contents.searches_columns and not self.projected:
             table, ranks = catalog.contents.schema, range(rows.shape[1])

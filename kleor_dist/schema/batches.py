@@ -1,6 +1,7 @@
 """Rows as a reader gives them, and as `encode` leaves them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -76,6 +77,10 @@ class Batch:
     def roles(self) -> dict[str, Any]:
         named = {name: getattr(self, name) for name in ("targets", "labels", "ids", "against")}
         return {name: values for name, values in named.items() if values is not None}
+
+    def copy(self) -> "Batch":
+        roles = {name: deepcopy(values) for name, values in self.roles.items()}
+        return replace(self, inputs=self.inputs.copy(), **roles)
 
     def about(self, rows: np.ndarray) -> "Batch":
         """Some of a batch of queries."""

@@ -10,6 +10,7 @@ import numpy as np
 from kleor_dist.errors import InvalidInput
 from kleor_dist.kernels.distance_names import COSINE, power_of
 from kleor_dist.kernels.metrics import Metric
+from kleor_dist.schema.layouts import growth_of
 from kleor_dist.schema.records import BatchColumn, Column, Kind, Schema
 
 UNSEEN = -1  # The code of a category that no case has.
@@ -25,29 +26,24 @@ def metric_of(schema: Schema, distance: str) -> Metric:
 
 
 def _metric(schema: Schema, power: float, *, scaled_already: bool = False) -> Metric:
-    def scale(column: Column) -> tuple[float, float]:
+    def scale(column: Column, low: float, high: float) -> tuple[float, float]:
         if column.is_category or scaled_already:
             return 0, 1
         if schema.scaled:  # A constant column tells no case from another, so its gaps are 0.
-            return column.low, (column.high - column.low) or math.inf
+            return low, (high - low) or math.inf
         return 0, _DAY if column.kind.is_temporal else 1
 
-    columns = [(*scale(c), c.weight, c.missing > 0) for c in schema.search_order]
-    return Metric(power, np.array(columns, float).T.copy(), len(schema.categorical), schema.scaled)
-
-
-def layout_of(schema: Schema) -> dict[str, tuple[object, ...]]:
-    """All of each column that partitions depend on. Unscaled, a new extreme is not part of it."""
-    return {
-        column.name: (
-            str(column.kind),
-            (column.low, column.high) if schema.scaled else None,
-            tuple(map(column.category_key, column.categories)),
-            column.missing > 0,
-            column.weight,
-        )
-        for column in schema.columns
-    }
+    columns = [
+        (*scale(c, c.low, c.high), c.weight, c.missing > 0, *scale(c, *c.layout_range))
+        for c in schema.search_order
+    ]
+    return Metric(
+        power=power,
+        columns=np.array(columns, float).T.copy(),
+        categories=len(schema.categorical),
+        in_range=schema.scaled,
+        growth=max(map(growth_of, schema.columns)),
+    )
 
 
 def to_features(values: np.ndarray, columns: Sequence[BatchColumn], schema: Schema) -> np.ndarray:

@@ -49,10 +49,15 @@ class Column(Struct, frozen=True, omit_defaults=True):
     high: float = 0.0
     categories: tuple[str, ...] = ()  # a category's code is its position here
     missing: int = 0  # how many cases lack a value
+    laid_out: tuple[float, float] | None = None  # the narrower range that partitions are scaled by
 
     @property
     def is_category(self) -> bool:
         return self.kind is Kind.CATEGORY
+
+    @property
+    def layout_range(self) -> tuple[float, float]:
+        return self.laid_out or (self.low, self.high)
 
     def category_key(self, spelling: str) -> str:
         return spelling if self.literal else spelling.casefold()
@@ -104,6 +109,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     decimal_commas: bool = False  # found in the cases, and not given as an option
     scaled: bool = False
     minus_one_unlabelled: bool = False
+    repeated_ids: int = 0  # cases that have the id of an earlier one
     classes: Vocabulary | None = None
     left_out: dict[str, str] = {}  # columns, and why
     notes: tuple[str, ...] = ()  # what was decided that a user might not expect

@@ -43,7 +43,11 @@ def open_source(
         return CustomSource(source, reading)
     if is_sparse(source):
         return ArraySource(source.tocsr(), reading)
-    # Zarr and HDF5 arrays are sliced shard by shard, not loaded whole.
+    if hasattr(source, "store_path") and hasattr(source, "fill_value"):
+        from kleor_dist.sources.formats.zarr import WrittenRows
+
+        return ArraySource(WrittenRows(source, "The zarr array"), reading)
+    # Dask and HDF5 arrays are sliced shard by shard, not loaded whole.
     sliceable = is_lazy(source) or isinstance(getattr(source, "chunks", None), tuple)
     usable = sliceable and isinstance(getattr(source, "dtype", None), np.dtype)
     return ArraySource(source if usable else as_array(source, "The cases"), reading)

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ from kleor_dist.limits import require_count
 from kleor_dist.schema.reading import Reading
 from kleor_dist.sources.formats import EXPECTED, FORMATS, IMAGES, format_of, is_image, reader_format
 from kleor_dist.sources.formats.arrays import ZARR_MARKERS
-from kleor_dist.store.fs import open_parent, open_storage
+from kleor_dist.store.fs import open_parent, open_storage, real_location
+from kleor_dist.store.fs.patterns import path_matches
 
 EVERYTHING = "**/*"
 _BUCKET_PARENT = "s3:/"
@@ -23,7 +24,7 @@ _TABLE_LOG = re.compile(r"(^|/)(_delta_log/|metadata/[^/]*\.metadata\.json$)")
 
 
 class Listing(NamedTuple):
-    urls: list[str]
+    urls: dict[str, str]  # each with its real location
     passed_over: dict[str, str]  # and why
 
 
@@ -88,21 +89,21 @@ def common_folder(searches: Sequence[Search]) -> str:
 def find_files(search: Search, skip: str, given_format: str | None) -> Listing:
     folder, pattern, literal = search
     if literal:
-        return Listing([f"{folder}/{pattern}"], {})
+        return Listing({(url := f"{folder}/{pattern}"): real_location(url)}, {})
     storage = open_storage(f"{folder}/")
-    names = [name.rstrip("/") for name in storage.glob(pattern)]
+    names = storage.glob(pattern)
     _refuse_versioned_tables(folder, names if pattern == EVERYTHING else storage.glob("_*/*"))
-    folders, listing = {name.rpartition("/")[0] for name in names}, Listing([], {})
+    folders, listing = {name.rpartition("/")[0] for name in names}, Listing({}, {})
     for name in names:
         url, found = f"{folder}/{name}", format_of(name, given_format)
-        if (f"{url}/".startswith(f"{skip}/") and skip) or ".zarr/" in name.lower():
+        if (skip and is_within(url, skip)) or ".zarr/" in name.lower():
             continue
         # Cameras begin names with an underscore too, so that rule is not for images.
         if (private := _PRIVATE.match(name)) and not is_image(name):
             if name not in folders:
                 listing.passed_over[f"{folder}/{private[0]}"] = "its name begins with _"
         elif found is FORMATS["zarr"] or (found and name not in folders):
-            listing.urls.append(url)
+            listing.urls[url] = names[name]
         elif name not in folders:
             listing.passed_over[url] = "its ending is unknown"
     if not listing.urls:
@@ -116,7 +117,37 @@ def find_files(search: Search, skip: str, given_format: str | None) -> Listing:
     return listing
 
 
-def _refuse_versioned_tables(folder: str, names: Sequence[str]) -> None:
+def each_once(real_locations: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """A name for each file, its own before a link's; and the other names, each with that one."""
+    chosen: dict[str, str] = {}
+    for name in sorted(real_locations, key=lambda n: (not real_locations[n].endswith(f"/{n}"), n)):
+        chosen.setdefault(real_locations[name], name)
+    others = {name: chosen[real] for name, real in real_locations.items() if chosen[real] != name}
+    return sorted(chosen.values()), others
+
+
+def would_find(locations: Iterable[str], given_format: str | None, url: str) -> bool:
+    """Whether these would take in a file at `url`, be it there yet or not."""
+    parent, _, name = url.rpartition("/")
+    spellings = {real_location(url), f"{real_location(parent or '/')}/{name}"}
+    for location in (each for place in locations for each in expand_braces(place)):
+        folder, pattern, literal = plan_search(location, given_format)
+        top = real_location(f"{folder}/{pattern}" if literal else folder or "/").rstrip("/")
+        for path in (each[len(top) + 1 :] for each in spellings if is_within(each, top)):
+            if literal or (
+                path_matches(path, pattern)
+                and format_of(path, given_format)
+                and not _PRIVATE.match(path)
+            ):
+                return True
+    return False
+
+
+def is_within(url: str, folder: str) -> bool:
+    return f"{url}/".startswith(f"{folder}/")
+
+
+def _refuse_versioned_tables(folder: str, names: Iterable[str]) -> None:
     if found := next(filter(_TABLE_LOG.search, names), None):
         raise InvalidInput(
             f"{folder} holds a Delta or Iceberg table ({found}), whose folder also keeps deleted "

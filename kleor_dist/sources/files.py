@@ -1,26 +1,37 @@
 """Files as a source: one, a folder, a glob pattern, or several of these."""
 
 import os
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Unpack, cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
-from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
+from kleor_dist.errors import InvalidInput, NotFound, printable
 from kleor_dist.options import FileOptions, checked, takes
 from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.given import as_role_values, is_npy_path
 from kleor_dist.schema.reading import Reading
 from kleor_dist.sources import discovery
 from kleor_dist.sources.base import Extent, Part, Reader, ShardSize, Survey, without_images
+from kleor_dist.sources.changes import require_same, unchanged
 from kleor_dist.sources.formats import ARRAYS, FORMATS, TABLES, is_image, open_reader, reader_format
 from kleor_dist.sources.formats.arrays import INPUTS, NamedArrays
 from kleor_dist.sources.image_folders import Grouping, ImageFolder, class_folders, image_files
 from kleor_dist.sources.images import Images
-from kleor_dist.store.fs import Location, Storage, absolute, open_parent, open_storage
+from kleor_dist.store.fs import (
+    FileInfo,
+    Location,
+    Storage,
+    absolute,
+    open_parent,
+    open_storage,
+    require_utf8,
+)
+from kleor_dist.store.fs.disk import Disk
 
 
 class Files:
@@ -55,10 +66,13 @@ class Files:
         return f"Files({self.locations!r}{given})"
 
 
-def fingerprint_of(storage: Storage, file: str) -> str:
+def describe_file(storage: Storage, file: str) -> FileInfo:
+    """A zarr folder counts as one file."""
     if info := storage.stat(file):
-        return info.fingerprint
-    return digest(sorted((path, info.fingerprint) for path, info in storage.walk(file).items()))
+        return info
+    parts = storage.walk(file)
+    marks = digest(sorted((path, info.fingerprint) for path, info in parts.items()))
+    return FileInfo(sum(info.size for info in parts.values()), 0.0, marks)
 
 
 @dataclass(frozen=True)
@@ -75,14 +89,19 @@ class _Surveyor:
 class FilePart:
     extent: Extent
     storage: Storage
+    size: int  # as it was listed
 
     def read(self, reading: Reading) -> Iterator[RawBatch]:
-        extent = self.extent
-        self.storage.settle(extent.file)  # Before opening, which reads ahead.
-        with open_reader(self.storage, extent.file, reading) as reader:
+        extent, storage = self.extent, self.storage
+        storage.settle(extent.file)  # Before opening, which reads ahead.
+        with (
+            unchanged({extent.file: self.size}, lambda: {extent.file: self._describe()}),
+            open_reader(storage, extent.file, reading) as reader,
+        ):
             yield from reader.batches(extent.start, extent.stop, extent.shard_rows)
-        if fingerprint_of(self.storage, extent.file) != extent.fingerprint:
-            raise SourceChanged(f"{extent.file} changed while it was being read; run again.")
+
+    def _describe(self) -> FileInfo:
+        return describe_file(self.storage, self.extent.file)
 
 
 class FileSource:
@@ -93,7 +112,7 @@ class FileSource:
         skip: str = "",
         grouping: Grouping | None = None,
     ) -> None:
-        """`skip` is the URL of the store or output, as it may lie in the source's folder."""
+        """`skip` is the URL of the store, as it may lie in the source's folder."""
         self.locations = tuple(absolute(location) for location in locations)
         self.reading = reading
         self.passed_over: dict[str, str] = {}
@@ -102,6 +121,7 @@ class FileSource:
         self._searches = [discovery.plan_search(each, reading.format) for each in expanded]
         self._root = discovery.common_folder(self._searches)
         self._storage = open_storage(f"{self._root}/")
+        self._listed: dict[str, FileInfo] = {}
         self._folder: ImageFolder | None = None
 
     @property
@@ -115,15 +135,11 @@ class FileSource:
     def split(self, size: ShardSize, file: str, fingerprint: str, survey: Survey) -> Sequence[Part]:
         if self._folder:
             return self._folder.split(size, file, fingerprint, survey)
-        return [FilePart(each, self._storage) for each in survey.extents(size, file, fingerprint)]
+        extents = survey.extents(size, file, fingerprint)
+        return [FilePart(each, self._storage, self._listed[file].size) for each in extents]
 
     def list(self) -> dict[str, str]:
-        urls: set[str] = set()
-        for search in self._searches:
-            listing = discovery.find_files(search, self._skip, self.reading.format)
-            urls.update(listing.urls)
-            self.passed_over |= {self._named(url): why for url, why in listing.passed_over.items()}
-        found = sorted(map(self._named, urls))
+        found = self._find()
         plain = self._storage.stat_all(found)  # On S3, one listing and not a request each.
         held = [name for name in found if self._holds_cases(name, plain)]
         names, strays = discovery.of_one_kind(held, self._root, self.reading)
@@ -131,17 +147,36 @@ class FileSource:
             raise NotFound(f"{self._root}/{found[0]} is a folder with no file that can be read.")
         kind = reader_format(names[0], self.reading).kind
         self.passed_over |= dict.fromkeys(strays, f"most of the files are {kind}")
+        self._listed = self._describe(names, plain)
         if is_image(names[0]):
-            return self._list_images({name: plain[name].fingerprint for name in names})
+            return self._list_images()
         if kind in (ARRAYS, TABLES):
             self.reading = without_images(self.reading)
         else:
             with open_reader(self._storage, names[0], self.reading) as reader:
                 self._settle_shape(reader)
-        return {
-            name: plain[name].fingerprint if name in plain else fingerprint_of(self._storage, name)
-            for name in names
-        }
+        return {name: info.fingerprint for name, info in self._listed.items()}
+
+    def require_unchanged(self, files: Iterable[str]) -> None:
+        """Since they were listed. Workers compare only what they see for themselves."""
+        names = [
+            n for file in files for n in (self._folder.images(file) if self._folder else [file])
+        ]
+        now = self._describe(names, self._storage.stat_all(names))
+        require_same({name: self._listed[name] for name in names}, now)
+
+    def local_paths(self) -> set[str]:
+        """The files that were listed, and the source's own folders that they lie in."""
+        if not isinstance(self._storage, Disk):
+            return set()
+        files = [f"{self._root}/{name}" for name in self._listed]
+        searched = [search.folder for search in self._searches if not search.literal]
+        folders = {up for near in set(map(os.path.dirname, files)) for up in _and_above(near)}
+        own = [up for up in folders if any(discovery.is_within(up, top) for top in searched)]
+        return {*files, *own}
+
+    def has(self, file: str) -> bool:
+        return bool(self._storage.stat(file)) or not open_storage(f"{self._root}/{file}").is_empty()
 
     def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
         with open_reader(self._storage, file, self.reading) as reader:
@@ -157,26 +192,45 @@ class FileSource:
     def _named(self, url: str) -> str:
         return url[len(self._root) + 1 :]
 
-    def _list_images(self, marks: dict[str, str]) -> dict[str, str]:
+    def _find(self) -> Sequence[str]:
+        real_locations: dict[str, str] = {}
+        for search in self._searches:
+            urls, passed_over = discovery.find_files(search, self._skip, self.reading.format)
+            real_locations |= {self._named(url): real for url, real in urls.items()}
+            self.passed_over |= {printable(self._named(u)): why for u, why in passed_over.items()}
+        for name in real_locations:
+            require_utf8(name)
+        names, repeats = discovery.each_once(real_locations)
+        self.passed_over |= {name: f"the same file as {own}" for name, own in repeats.items()}
+        return names
+
+    def _describe(self, names: Sequence[str], plain: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
+        return {name: plain.get(name) or describe_file(self._storage, name) for name in names}
+
+    def _list_images(self) -> dict[str, str]:
         whole = [each.folder for each in self._searches if each.pattern == discovery.EVERYTHING]
-        labels = class_folders([*marks], [self._named(folder) for folder in whole])
+        labels = class_folders([*self._listed], [self._named(folder) for folder in whole])
         self._settle_shape(image_files(self._storage, labels, self.reading))
-        self._folder = ImageFolder(self._storage, self.reading, marks, labels, self._grouping)
+        self._folder = ImageFolder(
+            self._storage, self.reading, self._listed, labels, self._grouping
+        )
         return self._folder.fingerprints
 
     def _holds_cases(self, name: str, files: Container[str]) -> bool:
         """A zarr folder does, but not the folder of parts that Spark calls `table.parquet`."""
-        if name.encode(errors="replace").decode() != name:
-            raise InvalidInput(f"The name of {name!a} is not UTF-8; rename it.")
         if name in files or reader_format(name, self.reading) is FORMATS["zarr"]:
             return True
         if not self._storage.walk(name):
-            raise InvalidInput(f"{self._root}/{name} is a broken link or an empty folder.")
+            raise InvalidInput(f"{self._root}/{name} is an empty folder.")
         return False
 
     def _settle_shape(self, reader: Reader) -> None:
         shape = reader.settled_shape() if isinstance(reader, Images) else None
         self.reading = replace(self.reading, image_shape=shape)
+
+
+def _and_above(folder: str) -> Iterator[str]:
+    return map(str, [Path(folder), *Path(folder).parents])
 
 
 def sort_roles(roles: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, np.ndarray]]:

@@ -10,12 +10,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 from kleor_dist.arrays import digest, spans
-from kleor_dist.errors import SourceChanged
 from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.reading import Reading
 from kleor_dist.sources.base import Extent, ShardSize, Survey
+from kleor_dist.sources.changes import unchanged
 from kleor_dist.sources.images import ANY_SIZE, Entry, Images
-from kleor_dist.store.fs import Storage, read_bytes
+from kleor_dist.store.fs import FileInfo, Storage, read_bytes
 
 _GROUP_IMAGES = 1024
 _MAX_GROWTH = 2
@@ -67,23 +67,15 @@ def class_folders(names: Sequence[str], folders: Sequence[str]) -> dict[str, str
 class ImageGroup:
     extent: Extent
     storage: Storage
-    marks: dict[str, str]  # each file's fingerprint
+    sizes: dict[str, int]  # of each file, as it was listed
     labels: dict[str, str]
 
     def read(self, reading: Reading) -> Iterator[RawBatch]:
         extent = self.extent
-        self.storage.settle(max(self._require_unchanged(), key=lambda each: each[1])[0])
-        images = image_files(self.storage, self.labels, reading)
-        yield from images.batches(extent.start, extent.stop, extent.shard_rows)
-        self._require_unchanged()
-
-    def _require_unchanged(self) -> list[tuple[str, float]]:
-        """Returns when each file was written."""
-        found = self.storage.stat_all(list(self.marks))
-        for name, mark in self.marks.items():
-            if name not in found or found[name].fingerprint != mark:
-                raise SourceChanged(f"{name} changed while it was being read; run again.")
-        return [(name, info.modified) for name, info in found.items()]
+        with unchanged(self.sizes, partial(self.storage.stat_all, [*self.sizes])) as files:
+            self.storage.settle(max(files, key=lambda name: files[name].modified))
+            images = image_files(self.storage, self.labels, reading)
+            yield from images.batches(extent.start, extent.stop, extent.shard_rows)
 
 
 class ImageFolder:
@@ -93,19 +85,24 @@ class ImageFolder:
         self,
         storage: Storage,
         reading: Reading,
-        marks: dict[str, str],
+        files: dict[str, FileInfo],
         labels: dict[str, str],
         grouping: Grouping,
     ) -> None:
         self._storage, self._reading, self._labels = storage, reading, labels
         self._groups = {
-            group[0]: {name: marks[name] for name in group}
-            for group in grouping.groups(list(marks), math.prod(reading.image_shape or ANY_SIZE))
+            group[0]: {name: files[name] for name in group}
+            for group in grouping.groups(list(files), math.prod(reading.image_shape or ANY_SIZE))
         }
         self.fingerprints = {
-            name: digest(group, list(map(labels.get, group)))
+            name: digest(
+                {n: info.fingerprint for n, info in group.items()}, [*map(labels.get, group)]
+            )
             for name, group in self._groups.items()
         }
+
+    def images(self, file: str) -> list[str]:
+        return list(self._groups[file])
 
     def survey(self, file: str) -> Survey:
         return image_files(self._storage, self._labels_in(file), self._reading).survey()
@@ -116,7 +113,8 @@ class ImageFolder:
         # A group is one shard, unless its features are far larger than its images.
         rows = min(survey.rows, _MAX_GROWTH * size.rows_for(0))
         extent = Extent(file, fingerprint, 0, survey.rows, rows, survey.shape, survey.dtype)
-        return [ImageGroup(extent, self._storage, self._groups[file], self._labels_in(file))]
+        sizes = {name: info.size for name, info in self._groups[file].items()}
+        return [ImageGroup(extent, self._storage, sizes, self._labels_in(file))]
 
     def _labels_in(self, file: str) -> dict[str, str]:
         return {name: self._labels[name] for name in self._groups[file]}

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from kleor_dist.schema.checks import Origin
 from kleor_dist.schema.profiles import merge, profile_of
 from kleor_dist.schema.reading import Reading
 from kleor_dist.sources.base import Survey
+from kleor_dist.threads import SharedSetting
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -113,16 +115,31 @@ class Images:
         )
 
 
+@SharedSetting
+@contextmanager
+def _with_our_pixel_limit() -> Iterator[None]:
+    """Pillow's own is lower, and it warns of each image over that."""
+    from PIL import Image
+
+    own = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = own and max(own, MAX_IMAGE_PIXELS)
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = own
+
+
 def _upright(entry: Entry) -> "Image":
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
-        image = Image.open(io.BytesIO(entry.read()), formats=_FORMATS)
-        if image.width * image.height > MAX_IMAGE_PIXELS:
-            raise Image.DecompressionBombError
-        if image.mode in ("I", "F"):
-            raise ValueError("its 32-bit pixels have no fixed range")
-        image.load()
+        with _with_our_pixel_limit():
+            image = Image.open(io.BytesIO(entry.read()), formats=_FORMATS)
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise Image.DecompressionBombError
+            if image.mode in ("I", "F"):
+                raise ValueError("its 32-bit pixels have no fixed range")
+            image.load()
         return ImageOps.exif_transpose(image)
     except StorageError as error:
         if isinstance(error.__cause__, PermissionError):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -15,6 +15,7 @@ from kleor_dist.schema.profiles import Profile, merge, profile_of
 from kleor_dist.schema.reading import Choice, Reading
 from kleor_dist.schema.values import plain, to_arrow, vector_shape
 from kleor_dist.sources.base import WHOLE, Survey
+from kleor_dist.threads import cached_property
 
 CHUNK_ROWS = 2048
 _SURVEY_VALUES = 2**21  # in one batch

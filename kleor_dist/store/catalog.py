@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import numpy.typing as npt
@@ -13,19 +13,39 @@ from kleor_dist.schema.records import Kind, Vocabulary
 from kleor_dist.store.classes import count_classes, read_labels, with_counts
 from kleor_dist.store.fs import FileInfo, Storage
 from kleor_dist.store.fs.disk import Disk
-from kleor_dist.store.manifest import BuildReport, Manifest, Shard, StoredArray
+from kleor_dist.store.manifest import BuildReport, Contents, Manifest, Shard, StoredArray
 from kleor_dist.store.reruns import last_run
-from kleor_dist.store.versions import reading_version
+from kleor_dist.store.versions import reading_version, reopen_manifest
 from kleor_dist.store.zarr_arrays import read_array
+from kleor_dist.threads import cached_property
 
 Picker = Callable[[Shard, np.ndarray], np.ndarray]
 
 
 class Catalog:
     def __init__(self, storage: Storage, manifest: Manifest) -> None:
-        self.storage, self.manifest, self.contents = storage, manifest, manifest.contents
-        self.first_rows = np.cumsum([0, *(shard.rows for shard in self.contents.shards)])
-        self._checked: dict[str, FileInfo | None] = {}
+        self.storage, self.version, self.writer = storage, manifest.version, manifest.writer
+        vars(self)["manifest"] = manifest
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle only names the version, and reads it again when it is needed."""
+        return {"storage": self.storage, "version": self.version, "writer": self.writer}
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return reopen_manifest(self.storage, self.version, self.writer)
+
+    @cached_property
+    def contents(self) -> Contents:
+        return self.manifest.contents
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        return np.cumsum([0, *(shard.rows for shard in self.contents.shards)])
+
+    @cached_property
+    def _checked(self) -> dict[str, FileInfo | None]:
+        return {}
 
     def __len__(self) -> int:
         return int(self.first_rows[-1])
@@ -35,7 +55,7 @@ class Catalog:
         """It shows the shapes and kinds that all the shards have."""
         if not self.contents.shards:
             raise NotFound(
-                f"Version {self.manifest.version} of {self.storage.url} has no cases; "
+                f"Version {self.version} of {self.storage.url} has no cases; "
                 "index a source that has some, or restore an older version."
             )
         return self.contents.shards[0]
@@ -53,7 +73,7 @@ class Catalog:
         return last_run(self.storage, self.manifest).report
 
     def reading(self) -> AbstractContextManager[None]:
-        return reading_version(self.storage, self.manifest.version)
+        return reading_version(self.storage, self.version, self.writer)
 
     def read(self, array: StoredArray) -> np.ndarray:
         """A mapped file is hashed only when new or changed, as a caller may need one row of it."""

@@ -14,7 +14,7 @@ from kleor_dist.log import log
 from kleor_dist.store import versions
 from kleor_dist.store.files import DAMAGE_NOTES, damage_note, fault_in, note_damage
 from kleor_dist.store.fs import FileInfo, Storage
-from kleor_dist.store.manifest import Contents, File
+from kleor_dist.store.manifest import File, Manifest
 
 Faults = dict[str, str]  # path -> what is wrong with it
 RunTasks = Callable[[Sequence[Callable[[], Faults]]], Iterable[Faults]]
@@ -37,12 +37,12 @@ def lost_files(storage: Storage, files: Iterable[File], listing: dict[str, FileI
 
 
 def settle_damage(
-    storage: Storage, contents: Contents, listing: dict[str, FileInfo], lost: Iterable[str]
+    storage: Storage, manifest: Manifest, listing: dict[str, FileInfo], lost: Iterable[str]
 ) -> None:
-    """After a build that began with this listing, and left these contents whole."""
+    """After a build that began with this listing, and left this version whole."""
     notes = {*_notes(listing), *map(damage_note, lost)}
     if notes:
-        repaired = {damage_note(file.path) for file in contents.files}
+        repaired = {damage_note(file.path) for file in manifest.files}
         for note in notes - repaired:
             storage.write(note + WRITTEN_OFF, [])
         storage.delete(listing.keys() & {*notes, *(note + WRITTEN_OFF for note in repaired)})
@@ -87,13 +87,13 @@ def _list_files(storage: Storage, numbers: Sequence[int]) -> tuple[list[File], s
     essential, faults = {*versions.group_files(), versions.manifest_path(numbers[-1])}, {}
     for number in numbers:
         try:
-            contents = versions.read_manifest(storage, number).contents
+            manifest = versions.read_manifest(storage, number, salvage=True)
         except DamagedStore:
             faults[versions.manifest_path(number)] = "is missing or fails its checksum"
         else:
-            files |= dict.fromkeys(contents.files)
+            files |= dict.fromkeys(manifest.files)
             if number == numbers[-1]:
-                essential.update(file.path for file in contents.files)
+                essential.update(file.path for file in manifest.files)
     return list(files), essential, faults
 
 

@@ -1,5 +1,7 @@
 """A stored shard as the search takes it."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from kleor_dist.kernels.distance_names import power_of
@@ -9,6 +11,8 @@ from kleor_dist.schema.records import Schema
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Contents, Shard
 from kleor_dist.store.zarr_arrays import read_array
+
+ClassReader = Callable[[Storage, Shard], np.ndarray]
 
 
 def search_metric(contents: Contents) -> Metric:
@@ -27,3 +31,21 @@ def predicted_classes(storage: Storage, shard: Shard) -> np.ndarray:
     return (
         read_array(storage, shard.classes.keys) if shard.classes else np.zeros(shard.rows, np.int64)
     )
+
+
+def stacked(
+    storage: Storage, shards: Sequence[Shard], schema: Schema, classes_of: ClassReader
+) -> tuple[np.ndarray, np.ndarray]:
+    """The features and classes of the rows that were not skipped, one shard after another."""
+    count = sum(shard.rows - len(shard.skipped) for shard in shards)
+    dtype = np.result_type(*{shard.features.dtype for shard in shards})
+    features, classes, start = np.empty((count, shards[0].features.shape[1]), dtype), [], 0
+    for shard in shards:
+        eligible = shard.eligible if shard.skipped else slice(None)
+        rows = searched_features(storage, shard, schema)[eligible]
+        features[start : start + len(rows)] = rows
+        classes.append(
+            np.array(classes_of(storage, shard)[eligible])
+        )  # A view holds its file open.
+        start += len(rows)
+    return features, np.concatenate(classes)

@@ -56,9 +56,10 @@ class Lease:
         return info.modified
 
     def is_held(self, role: Role) -> bool:
-        oldest = self.storage_time() - LEASE_SECONDS
+        """A live lease is renewed, so one dated far ahead is as dead as one dated far back."""
+        now = self.storage_time()
         return any(
-            path.startswith(f"{LEASES}/{role}-") and info.modified > oldest
+            path.startswith(f"{LEASES}/{role}-") and abs(now - info.modified) < LEASE_SECONDS
             for path, info in self._storage.walk(LEASES).items()
         )
 
@@ -83,3 +84,18 @@ def writing(storage: Storage) -> Iterator[Lease]:
         while lease.is_held("gc"):
             time.sleep(0.2)
         yield lease
+
+
+def require_atomic_create(storage: Storage) -> None:
+    """A commit rests on it, and should not be the first to find it missing."""
+    path = f"{LEASES}/trial-{uuid.uuid4().hex}"
+    try:
+        atomic = storage.create(path, b"first") and not storage.create(path, b"second")
+    finally:
+        with suppress(OSError):
+            storage.delete([path])
+    if not atomic:
+        raise StorageError(
+            f"The server of {storage.url} ignores If-None-Match, so two builds could overwrite "
+            "each other's version. Upgrade it, or put the store elsewhere."
+        )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
 from kleor_dist.schema.profiles import Profile
@@ -64,13 +65,16 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     input_dtype: str
     input_digest: str
     projected: Projected
+    projected_from: str = ""  # if the projection took the targets too: a digest of both
     targets: Classes | None = None
     labels: StoredArray | None = None
     ids: StoredArray | None = None
     unlabelled: StoredArray | None = None  # a flag for each row, if any lacks a label
     metadata: tuple[StoredArray, ...] = ()  # in the schema's order
     columns: tuple[BatchColumn, ...] = ()  # of a table
-    scaling: str = ""  # of a table that is searched by its columns: a digest of their layout
+    scaling: str = (
+        ""  # of a table that is searched by its columns: a digest of their layout and codes
+    )
     profile: str = ""  # its file's, as a key of `Contents.profiles`
     skipped: tuple[tuple[int, str], ...] = ()  # ineligible rows: offset in the shard, and reason
     images: StoredArray | None = None  # "digest name" of each, so that one can be fetched alone
@@ -114,7 +118,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
 
 
 class StoredPartition(Struct, frozen=True):
-    """A search layout. Those of its shards that the version does not list are masked."""
+    """A search layout. In format 1 it may hold shards that have left, and a search masks those."""
 
     shard_keys: tuple[str, ...]
     rows: int
@@ -144,6 +148,9 @@ class StoredProjection(Struct, frozen=True, omit_defaults=True):
     sample_targets: StoredArray | None = field(default=None, name="probe_targets")
     sample_features: StoredArray | None = field(default=None, name="probe_features")
 
+    def without_sample(self) -> "StoredProjection":
+        return replace(self, sample_inputs=None, sample_targets=None, sample_features=None)
+
     @property
     def files(self) -> Iterator[File]:
         if self.model:
@@ -153,7 +160,7 @@ class StoredProjection(Struct, frozen=True, omit_defaults=True):
                 yield from array.files
 
 
-class Contents(Struct, frozen=True):
+class Contents(Struct, frozen=True, omit_defaults=True):
     """What a version holds. A build that arrives at equal contents commits nothing."""
 
     distance: str
@@ -161,8 +168,8 @@ class Contents(Struct, frozen=True):
     source: tuple[str, ...]  # paths or patterns; none for arrays
     reading: Reading
     shard_rows: int | None
-    shards: tuple[Shard, ...]
-    partitions: tuple[StoredPartition, ...]
+    shards: tuple[Shard, ...] = ()
+    partitions: tuple[StoredPartition, ...] = ()  # A few small shards may be in none.
     schema: Schema = Schema()
     profiles: dict[str, Profile] = {}  # of the source's files; many files may share one
     settings: dict[str, Any] = {}  # the build's options, but for those at their defaults
@@ -195,9 +202,22 @@ class BuildReport(Struct, frozen=True):
     passed_over: dict[str, str] = {}  # the first few files and folders that were left out, and why
 
 
+class ShardList(Struct, frozen=True, omit_defaults=True):
+    """Some of a version's shards, in a file that later versions share. See `shard_lists.py`."""
+
+    file: File
+    shards: tuple[Shard, ...] = ()
+
+
 class Manifest(Struct, frozen=True):
     version: int
     created: str
     writer: str  # unique, so that no two manifests are equal
     build: BuildReport
     contents: Contents
+    shard_lists: tuple[ShardList, ...] = ()
+
+    @property
+    def files(self) -> Iterator[File]:
+        yield from (each.file for each in self.shard_lists)
+        yield from self.contents.files

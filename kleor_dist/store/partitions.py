@@ -2,30 +2,36 @@
 
 import io
 import math
-import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise
 
 import numpy as np
 import xxhash
 from numpy.lib import format as npy
 
-from kleor_dist.arrays import ALIGNMENT, raw_bytes
+from kleor_dist.arrays import ALIGNMENT, aligned_empty, raw_bytes
 from kleor_dist.kernels.partition import Basis, Cases, Cells, Codes, Layout, Partition
 from kleor_dist.store.files import read_file, report_damage, write_file
 from kleor_dist.store.fs import Chunk, Storage
 from kleor_dist.store.fs.npy import read_header
-from kleor_dist.store.manifest import StoredPartition
+from kleor_dist.store.manifest import Shard, StoredPartition
+from kleor_dist.threads import Lock
 
 PARTITIONS = "partitions"
 _HEADER_BYTES = 256
 
 
+def unpacked(shards: Mapping[str, Shard], partitions: Iterable[StoredPartition]) -> list[Shard]:
+    """Of shards by key, those that have a case to find and are in none of the partitions."""
+    packed = {key for partition in partitions for key in partition.shard_keys}
+    return [s for key, s in shards.items() if key not in packed and len(s.skipped) < s.rows]
+
+
 def write_partition(
-    storage: Storage, offsets: dict[str, np.ndarray], features: np.ndarray, layout: Layout
+    storage: Storage, shards: Sequence[Shard], features: np.ndarray, layout: Layout
 ) -> StoredPartition:
-    """`features` are the rows at these offsets of each shard, one shard after another."""
+    """`features` are the shards' as `stacked` gives them."""
     checksums = []
 
     def cell_rows() -> Iterator[Chunk]:
@@ -36,20 +42,18 @@ def write_partition(
 
     stem = f"{PARTITIONS}/{uuid.uuid4().hex}"
     exact = write_file(storage, f"{stem}.exact", cell_rows())
-    shards = np.repeat(np.arange(len(offsets), dtype=np.int32), list(map(len, offsets.values())))
     arrays = (
         *layout.basis,
         *layout.cells,
         *layout.codes,
         layout.norms,
-        shards[layout.order],
-        np.concatenate(list(offsets.values()), dtype=np.int32)[layout.order],
+        *_origins(shards, layout),
         layout.class_keys,
         np.array(checksums, np.uint64),
         features[:0],  # Gives the dtype and width of the exact rows.
     )
     cells = write_file(storage, f"{stem}.cells", _pack(arrays))
-    return StoredPartition(tuple(offsets), len(features), cells, exact)
+    return StoredPartition(tuple(shard.key for shard in shards), len(features), cells, exact)
 
 
 def open_partition(storage: Storage, stored: StoredPartition) -> Partition:
@@ -61,7 +65,7 @@ def open_partition(storage: Storage, stored: StoredPartition) -> Partition:
     norms, shards, offsets, class_keys, checksums, empty = arrays
     exact = read_file(storage, stored.exact, checksum=False)
     features = exact.view(empty.dtype).reshape(stored.rows, -1)
-    unchecked, lock = np.ones(len(checksums), bool), threading.Lock()
+    unchecked, lock = np.ones(len(checksums), bool), Lock()
 
     def check_cells(numbers: np.ndarray) -> None:
         with lock:
@@ -73,6 +77,34 @@ def open_partition(storage: Storage, stored: StoredPartition) -> Partition:
 
     cases = Cases(features, norms, shards, offsets)
     return Partition(basis, cells, codes, cases, class_keys, check_cells)
+
+
+def in_memory(shards: Sequence[Shard], features: np.ndarray, layout: Layout) -> Partition:
+    """What writing and opening it would give."""
+
+    def as_if_mapped(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        for array in arrays:
+            copy = aligned_empty(array.shape, array.dtype)
+            copy[...] = array
+            copy.flags.writeable = False
+            yield copy
+
+    return Partition(
+        Basis._make(as_if_mapped(layout.basis)),
+        Cells._make(as_if_mapped(layout.cells)),
+        Codes._make(as_if_mapped(layout.codes)),
+        Cases._make(
+            as_if_mapped([features[layout.order], layout.norms, *_origins(shards, layout)])
+        ),
+        layout.class_keys,
+    )
+
+
+def _origins(shards: Sequence[Shard], layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Each case's shard, and its offset there."""
+    offsets = [shard.eligible for shard in shards]
+    numbers = np.repeat(np.arange(len(shards), dtype=np.int32), list(map(len, offsets)))
+    return numbers[layout.order], np.concatenate(offsets, dtype=np.int32)[layout.order]
 
 
 def _pack(arrays: Iterable[np.ndarray]) -> Iterator[Chunk]:

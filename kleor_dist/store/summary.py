@@ -26,7 +26,7 @@ def summarise(catalog: Catalog, report: BuildReport) -> dict[str, Any]:
         "source": list(contents.source),
         "shards": len(contents.shards),
         "partitions": len(contents.partitions),
-        "bytes": sum(file.size for file in set(contents.files)),
+        "bytes": sum(file.size for file in set(manifest.files)),
         "kept_versions": read_history(catalog.storage).kept,
         **asdict(report),
         "distance": contents.distance,
@@ -111,6 +111,11 @@ def notes(catalog: Catalog) -> list[str]:
         found.append(
             f"most of the {len(classes.names):,} classes have one or two cases, so few queries "
             f"will have a semi-factual. {AMOUNTS.removesuffix('.')}"
+        )
+    if schema.repeated_ids:
+        found.append(
+            f"{schema.repeated_ids:,} cases have the id of an earlier one, as when a file "
+            "is in the source twice"
         )
     if schema.minus_one_unlabelled:
         found.append("the label -1 means unlabelled; if it is a class, give the labels as text")

@@ -17,11 +17,12 @@ from kleor_dist.store.leases import LEASE_SECONDS, LEASES, Lease, writing
 from kleor_dist.store.manifest import BuildReport, Manifest
 from kleor_dist.store.partitions import PARTITIONS
 from kleor_dist.store.receipts import RECEIPTS, receipts_of
+from kleor_dist.store.shard_lists import SHARD_LISTS
 from kleor_dist.store.zarr_arrays import GROUPS
 
 MODELS = "models"
 KEEP_DAYS = 7.0
-_DATA_FOLDERS = (*GROUPS, MODELS, PARTITIONS, RECEIPTS, DAMAGE_NOTES)
+_DATA_FOLDERS = (*GROUPS, MODELS, PARTITIONS, SHARD_LISTS, RECEIPTS, DAMAGE_NOTES)
 _DELETIONS_PER_CHECK = 100
 
 
@@ -40,13 +41,15 @@ def restore_version(storage: Storage, version: int) -> Manifest:
     while True:
         with writing(storage) as lease:
             latest, _ = versions.newest_intact(storage)  # Refuses a store of a newer format.
-            contents = versions.open_manifest(storage, version).contents
-            if lost := lost_files(storage, contents.files, storage.walk()):
+            old = versions.open_manifest(storage, version)
+            if lost := lost_files(storage, old.files, storage.walk()):
                 raise DamagedStore(
                     f"Version {version} cannot be restored: {storage.url}/{min(lost)} is damaged."
                 )
-            report = BuildReport(shards_reused=len(contents.shards))
-            if lease.unbroken and (new := versions.publish(storage, latest + 1, contents, report)):
+            report = BuildReport(shards_reused=len(old.contents.shards))
+            if lease.unbroken and (
+                new := versions.publish(storage, latest + 1, old.contents, report, old.shard_lists)
+            ):
                 return new
 
 
@@ -61,7 +64,7 @@ def collect_garbage(storage: Storage, keep_days: float) -> Collected:
         keep_seconds = keep_days * 86_400
         listing, history = storage.walk(), versions.read_history(storage)
         idle = {old: now - history.written[new] for old, new in pairwise(history.written)}
-        expired = [n for n in history.kept[:-1] if idle[n] >= keep_seconds]
+        expired = [n for n in history.kept[:-1] if max(0, idle[n]) >= keep_seconds]
         needed = set(_needed_paths(storage, sorted({*history.kept} - {*expired})))
         if any(path.startswith(f"{DAMAGE_NOTES}/") for path in listing):
             needed |= {damage_note(path) + end for path in needed for end in ("", WRITTEN_OFF)}
@@ -94,16 +97,20 @@ def _needed_paths(storage: Storage, kept: list[int]) -> Iterator[str]:
 
 def _paths_of(manifest: Manifest) -> Iterator[str]:
     yield from receipts_of(manifest)
-    yield from (file.path for file in manifest.contents.files)
+    yield from (file.path for file in manifest.files)
 
 
 def _is_stale(path: str, age: float, keep_seconds: float) -> bool:
     """Of a file that no kept version needs. Files that are not the store's own never are."""
     folder, name = path.partition("/")[0], path.rpartition("/")[2]
-    if age >= LEASE_SECONDS and (folder == LEASES or name.startswith(DRAFT_PREFIX)):
+    is_draft = name.startswith(DRAFT_PREFIX)
+    if name.startswith(".nfs"):  # NFS's name for a deleted file that is still open somewhere.
+        return False
+    if abs(age) >= LEASE_SECONDS and (folder == LEASES or is_draft):
         return True  # Left by a process that was killed.
     # A younger file may be the finished work of a build that has yet to be resumed.
-    return folder in _DATA_FOLDERS and age >= keep_seconds
+    holds_data = folder in _DATA_FOLDERS or (folder == versions.MANIFESTS and is_draft)
+    return holds_data and max(0, age) >= keep_seconds  # A clock that was wrong can date it ahead.
 
 
 def _require_unbroken(storage: Storage, lease: Lease) -> None:

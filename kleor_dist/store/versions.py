@@ -6,7 +6,7 @@ stands beside each kept manifest, and tells one that was lost or cut short from 
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -16,8 +16,9 @@ import xxhash
 
 from kleor_dist.errors import DamagedStore, NotFound, UnsupportedStore, VersionCollected
 from kleor_dist.store.fs import Storage, read_bytes
-from kleor_dist.store.manifest import BuildReport, Contents, Manifest
+from kleor_dist.store.manifest import BuildReport, Contents, Manifest, ShardList
 from kleor_dist.store.migrations import from_format_1
+from kleor_dist.store.shard_lists import with_shards, without_shards, write_lists
 from kleor_dist.store.zarr_arrays import GROUPS, group_metadata
 
 FORMAT = 2
@@ -114,35 +115,45 @@ def open_manifest(storage: Storage, version: int | None = None) -> Manifest:
             return read_manifest(storage, require_history(storage).latest)
 
 
+def reopen_manifest(storage: Storage, version: int, writer: str) -> Manifest:
+    """The very one that was opened before."""
+    with reading_version(storage, version, writer):
+        if (manifest := read_manifest(storage, version)).writer != writer:
+            raise _damaged(storage, version, "has been replaced")
+    return manifest
+
+
 def newest_intact(storage: Storage) -> tuple[int, Manifest | None]:
-    """The latest number, and the newest manifest that is not damaged."""
+    """The latest number, and as much as can be read of the newest manifest that is not damaged."""
     history = read_history(storage)
     for version in reversed(history.kept):
         with suppress(DamagedStore, VersionCollected):
-            return history.latest, read_manifest(storage, version)
+            return history.latest, read_manifest(storage, version, salvage=True)
     return history.latest, None
 
 
-def read_manifest(storage: Storage, version: int) -> Manifest:
+def read_manifest(storage: Storage, version: int, *, salvage: bool = False) -> Manifest:
+    """See `with_shards` for `salvage`."""
     with reading_version(storage, version):
-        try:
-            envelope = _open_envelope(storage, read_bytes(storage, manifest_path(version)))
-        except FileNotFoundError:
-            raise _damaged(storage, version, "is missing") from None
-        if envelope is None:
-            raise _damaged(storage, version, "fails its checksum")
-    if envelope.format == 1:
-        return from_format_1(envelope.manifest)
-    return msgspec.json.decode(envelope.manifest, type=Manifest)
+        envelope = _read_envelope(storage, version)
+        if envelope.format == 1:
+            return from_format_1(envelope.manifest)
+        written = msgspec.json.decode(envelope.manifest, type=Manifest)
+        return with_shards(storage, written, salvage=salvage)
 
 
 def publish(
-    storage: Storage, version: int, contents: Contents, build: BuildReport
+    storage: Storage,
+    version: int,
+    contents: Contents,
+    build: BuildReport,
+    earlier_lists: Sequence[ShardList],
 ) -> Manifest | None:
     """Commit contents whose files are all durable. None if another writer took the number."""
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    manifest = Manifest(version, created, uuid.uuid4().hex, build, contents)
-    body = msgspec.Raw(msgspec.json.encode(manifest))
+    lists = write_lists(storage, contents, earlier_lists)
+    manifest = Manifest(version, created, uuid.uuid4().hex, build, contents, lists)
+    body = msgspec.Raw(msgspec.json.encode(without_shards(manifest)))
     envelope = msgspec.json.encode(_Envelope(FORMAT, _checksum(FORMAT, body), body))
     if not storage.create(manifest_path(version), envelope):
         return None
@@ -158,18 +169,39 @@ def retire(storage: Storage, version: int) -> None:
 
 
 @contextmanager
-def reading_version(storage: Storage, version: int) -> Iterator[None]:
-    """Tell files that `gc` freed from files that were lost."""
+def reading_version(storage: Storage, version: int, writer: str = "") -> Iterator[None]:
+    """Tell files that were lost from files that `gc` freed, or that went with the whole store."""
     try:
         yield
     except DamagedStore:
         history = read_history(storage)
         if version in history.written and version not in history.kept:
-            raise VersionCollected(
-                f"Version {version} of {storage.url} has been collected; "
-                "call refresh() or open the current version."
-            ) from None
-        raise
+            fate = "has been collected"
+        elif writer and (version > history.latest or _was_replaced(storage, version, writer)):
+            fate = "is gone, as the store was deleted or replaced"
+        else:
+            raise
+        raise VersionCollected(
+            f"Version {version} of {storage.url} {fate}; "
+            "call refresh() or open the current version."
+        ) from None
+
+
+def _was_replaced(storage: Storage, version: int, writer: str) -> bool:
+    with suppress(DamagedStore):
+        found = msgspec.json.decode(_read_envelope(storage, version).manifest)
+        return bool(found["writer"] != writer)
+    return False
+
+
+def _read_envelope(storage: Storage, version: int) -> _Envelope:
+    try:
+        envelope = _open_envelope(storage, read_bytes(storage, manifest_path(version)))
+    except FileNotFoundError:
+        raise _damaged(storage, version, "is missing") from None
+    if envelope is None:
+        raise _damaged(storage, version, "fails its checksum")
+    return envelope
 
 
 def _open_envelope(storage: Storage, content: bytes) -> _Envelope | None:

@@ -69,9 +69,15 @@ def write_array(storage: Storage, group: str, array: np.ndarray) -> StoredArray:
 
 
 def read_array(storage: Storage, stored: StoredArray, *, checksum: bool = True) -> np.ndarray:
-    content = read_file(storage, stored.chunk, checksum=checksum)
     if stored.dtype == TEXT:
-        from numcodecs import VLenUTF8
-
-        return np.array(VLenUTF8().decode(content.tobytes()), str).reshape(stored.shape)
+        return read_text(storage, stored, checksum=checksum).astype(str).reshape(stored.shape)
+    content = read_file(storage, stored.chunk, checksum=checksum)
     return content.view(np.dtype(stored.dtype).newbyteorder("<")).reshape(stored.shape)
+
+
+def read_text(storage: Storage, stored: StoredArray, *, checksum: bool = True) -> np.ndarray:
+    """Flat, and as Python's strings."""
+    from numcodecs import VLenUTF8
+
+    content = read_file(storage, stored.chunk, checksum=checksum)
+    return np.asarray(VLenUTF8().decode(content.tobytes()))

@@ -1,6 +1,5 @@
 """The explainers. docs/xplique.md lists how they differ from Xplique's."""
 
-import weakref
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -78,26 +77,38 @@ class _Kleor:
         )
         self.cases_dataset, self.targets_dataset, self.labels_dataset = cases, targets, labels
 
-        projection = self.projection
-        if store is None:
-            store = scratch.make_folder(client)
-            weakref.finalize(self, scratch.remove, store)
-            projection = _Unstored(projection) if projection and client is None else projection
-        build_options.setdefault("scale", False)  # Xplique compares columns as they are.
-        build_options.setdefault("reset", True)  # As in Xplique, the arguments say it all.
-        self.index = build_index(
-            cases,
-            store,
-            targets=targets,
-            labels=labels,
-            projection=projection,
-            distance=distance,
-            client=client,
-            **build_options,
-        )
+        # Xplique compares columns as they are, and its arguments say it all.
+        defaults: dict[str, Any] = {"scale": False, "reset": True}
+        self._build_options = defaults | build_options | {"distance": distance}
+        self._is_temporary = store is None
+        self.index = self._build(store, client)
         _require_classes(self.index)
         self.batch_size = int(own_batch_size or min(batch_size or _MAX_BATCH_SIZE, len(self.index)))
         self.returns = case_returns
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A temporary store goes with its owner, so a copy builds its own."""
+        return {k: v for k, v in vars(self).items() if not (k == "index" and self._is_temporary)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._is_temporary:
+            self.index = self._build(None, None)
+
+    def _build(self, store: Location | None, client: Any) -> Index:
+        projection = self.projection
+        if store is None:
+            scratch.remove_with(self, store := scratch.make_folder(client))
+            projection = _Unstored(projection) if projection and client is None else projection
+        return build_index(
+            self.cases_dataset,
+            store,
+            targets=self.targets_dataset,
+            labels=self.labels_dataset,
+            projection=projection,
+            client=client,
+            **self._build_options,
+        )
 
     @property
     def k(self) -> int:

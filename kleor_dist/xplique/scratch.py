@@ -1,7 +1,9 @@
 """A temporary store, where the workers can see it."""
 
+import os
 import shutil
 import tempfile
+import weakref
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,12 @@ from typing import Any
 from kleor_dist.errors import ClusterError
 
 remove = partial(shutil.rmtree, ignore_errors=True)
+
+
+def remove_with(owner: object, folder: str) -> None:
+    """A forked child has a copy of the owner, and must leave the folder to its parent."""
+    process = os.getpid()
+    weakref.finalize(owner, lambda: os.getpid() == process and remove(folder))
 
 
 def make_folder(client: Any) -> str:

@@ -1,18 +1,21 @@
 import os
+import subprocess
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 
+import dask.array
 import dask.config
 import pytest
+from distributed import Client, LocalCluster
 
 import kleor_dist as kd
 from kleor_dist.errors import ClusterError, MissingDependency
 from kleor_dist.execution import host
 from kleor_dist.jobs import clusters
-from kleor_dist.jobs.clusters import connect
-from tests.cluster.tools import assert_keeps_strangers_out, listening_hosts
+from kleor_dist.jobs.clusters import closed_cluster_options, connect
+from tests.cluster.tools import assert_keeps_strangers_out, eventually, listening_hosts
 
 
 def test_a_local_cluster_is_closed_to_other_users(client):
@@ -78,3 +81,35 @@ def test_the_memory_limit_of_a_batch_job_is_found(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert list(host.cgroup_memory_limits(tmp_path)) == [7, 5]
+
+
+def test_an_adaptive_cluster_scales_up_from_nothing(data, store):
+    with LocalCluster(n_workers=0, **closed_cluster_options()) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=10)
+        with Client(cluster, set_as_default=False) as client:
+            index = kd.build_index(data.cases, store, targets=data.classes, client=client)
+            eventually(lambda: not client.nthreads())
+            data.check(index)
+
+
+def test_a_scheduler_needs_no_kleor_dist(data, store, tmp_path):
+    start = "import sys; sys.modules['kleor_dist'] = None; from distributed.cli.dask_scheduler "
+    start += "import main; main()"
+    file = tmp_path / "scheduler.json"
+    options = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", f"--scheduler-file={file}"]
+    with ExitStack() as stack:
+        for command in (["-c", start, "--port=0"], ["-m", "distributed.cli.dask_worker"]):
+            process = stack.enter_context(subprocess.Popen([sys.executable, *command, *options]))
+            stack.callback(process.terminate)
+        client = stack.enter_context(Client(scheduler_file=str(file), set_as_default=False))
+        index = kd.build_index(data.cases, store, targets=data.classes, client=client)
+        data.check(index)
+        with pytest.raises(kd.KleorError, match="No case has class"):
+            index.explain(data.queries, data.targets, against=99)
+        with pytest.raises(kd.KleorError, match=r"scheduler .* needs kleor_dist"):
+            kd.build_index(dask.array.from_array(data.cases), store, client=client, reset=True)
+
+
+def test_only_the_workers_that_we_start_get_our_settings(client):
+    found = client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_")
+    assert set(found.values()) == {host.WORKER_ENVIRONMENT["MALLOC_TRIM_THRESHOLD_"]}

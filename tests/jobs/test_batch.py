@@ -7,7 +7,6 @@ import tracemalloc
 import numpy as np
 import pyarrow as pa
 import pytest
-from pyarrow import parquet
 
 import kleor_dist as kd
 from kleor_dist.errors import InvalidInput
@@ -122,10 +121,10 @@ class TestResuming:
         assert_results(out, data)
 
     def test_a_damaged_piece_is_made_again(self, index, data, queries, out):
-        piece = min(next(out.parent.iterdir()).iterdir())
+        folder = next(out.parent.iterdir())
+        distance = index.explain(data.queries, data.targets).nun_distances[2].tobytes()
+        piece = next(each for each in folder.iterdir() if distance in each.read_bytes())
         content = piece.read_bytes()
-        distance = parquet.read_table(piece)["nun_distance"].to_numpy()[2].tobytes()
-        assert distance in content
         piece.write_bytes(content.replace(distance, bytes([distance[0] ^ 1]) + distance[1:]))
         assert explain_files(index, [queries], out).resumed == 10
         assert_results(out, data)

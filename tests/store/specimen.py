@@ -72,7 +72,7 @@ def build_arrays(folder):
     world.build(projection=classifier(), projection_version=None, distance="cosine")
     kd.gc(world.store, keep_days=0)
     world.build()
-    world.remove("part-2")  # It stays in the partition, masked.
+    world.remove("part-2")  # In format 1 it stays in the partition, masked.
     assert world.build().version == CURRENT
     return world.store
 

@@ -131,7 +131,8 @@ def test_plain_zarr_reads_the_arrays_that_a_manifest_lists(tmp_path):
         folders = (array["metadata"][0].removesuffix("/zarr.json") for array in arrays)
         return np.concatenate([root[folder][:] for folder in folders])
 
-    shards = manifest["contents"]["shards"]
+    lists = [json.loads((world.store / e["file"][0]).read_text()) for e in manifest["shard_lists"]]
+    shards = [shard for each in lists for shard in each["shards"]]
     features = read(shard["projected"]["features"] for shard in shards)
     assert_array_equal(features, world.projection.features(expected.column("inputs")))
     assert_array_equal(read(s["targets"]["keys"] for s in shards), expected.column("targets"))

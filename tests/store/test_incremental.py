@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 import kleor_dist as kd
 from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
+from kleor_dist.sources.files import FilePart
 from kleor_dist.store.fs.disk import Disk
 from tests.store.faults import interrupted
 from tests.store.world import QUERIES, World, cases_of
@@ -124,37 +125,40 @@ def test_new_labels_and_targets_project_nothing(built):
     assert built.projected() == []
 
 
-def test_many_small_appends_leave_the_partitions_of_a_fresh_build(built, tmp_path):
-    for seed in range(10, 30):
-        built.put(f"day-{seed}", seed)
-        updated = built.build()
-    built.check(updated)
-    built.store = tmp_path / "fresh"
-    assert updated.info()["partitions"] == built.build().info()["partitions"]
-
-
-def test_partitions_stay_few_and_are_rarely_rewritten(tmp_path, monkeypatch):
-    monkeypatch.setattr("kleor_dist.build.pack.PARTITION_BYTES", 16 * 12 * 256)  # 16 files
-    world = World(tmp_path).fill(32)
-    world.build()
-    first = world.stored("partitions/*")
-    for seed in range(32, 64):
-        world.put(f"part-{seed:03d}", seed)
-        index = world.build()
-    world.check(index)
-    assert index.info()["partitions"] <= 2 * 64 / 16
-    kd.gc(world.store, keep_days=0)
-    assert set(first) <= set(world.stored("partitions/*"))
-
-
-def test_a_file_that_leaves_is_masked_and_can_return(tmp_path):
+def test_a_file_that_leaves_can_return(tmp_path):
     world = World(tmp_path).fill(8)
     world.build()
     world.remove("part-002")
-    world.check(without := world.build())
+    world.check(world.build())
     world.put("part-002", seed=2)
     world.check(again := world.build())
-    assert without.last_build.partitions_built == again.last_build.partitions_built == 0
+    assert again.last_build.shards_projected == 0
+
+
+def test_gc_keeps_what_was_projected_with_given_targets(built):
+    def build():
+        options = {"projection": lambda inputs, targets: inputs, "projection_version": "1"}
+        return built.build(targets=np.arange(48) % 2, **options).last_build.shards_projected
+
+    assert build() == 4
+    kd.gc(built.store, keep_days=0)
+    assert build() == 0
+
+
+def test_a_worker_may_see_other_inodes_than_the_driver(world, monkeypatch):
+    """As on a FUSE mount, or with a copy of the source on each node."""
+    describe = FilePart._describe
+    monkeypatch.setattr(FilePart, "_describe", lambda p: describe(p)._replace(fingerprint="node"))
+    world.check(world.build())
+
+
+def test_a_file_that_changes_before_its_worker_looks_is_not_committed(built):
+    built.put("new", seed=5)
+    with (
+        interrupted("settle", "new", lambda: built.put("new", seed=6)),
+        pytest.raises(SourceChanged, match=r"new\.npz"),
+    ):
+        built.build()
 
 
 @pytest.mark.parametrize("left", [1, 0])

@@ -87,8 +87,10 @@ def test_npy_zarr_and_patterns_as_sources(bucket, store):
     np.save(content := io.BytesIO(), data.cases[:100])
     storage.write("2026/in/a.npy", [content.getvalue()])
     storage.write("2026/out/a.npy", [content.getvalue()])
-    objects = zarr.storage.ObjectStore(storage.client)
-    zarr.create_array(objects, name="2027/in/b.zarr", data=data.cases[100:], chunks=(64, 24))
+    local = store.with_name("b.zarr")
+    zarr.create_array(local, data=data.cases[100:], chunks=(32, 24), shards=(128, 24))
+    for path in open_storage(local).walk():
+        storage.write(f"2027/in/b.zarr/{path}", [(local / path).read_bytes()])
     index = kd.build_index(f"{bucket}/*/in/*", store, targets=data.classes, shard_rows=64)
     data.check(index)
 

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 import kleor_dist as kd
 from kleor_dist.errors import VersionCollected
 from tests.store.faults import finishes_before
-from tests.store.world import DAY, World
+from tests.store.world import DAY, World, files_holding
 
 seeds = st.integers(0, 9)  # Few, so that contents repeat and return.
 sizes = st.sampled_from([5, 12, 40])
@@ -100,6 +100,22 @@ class Store(RuleBasedStateMachine):
         self.collected.update(kd.gc(self.world.store, keep_days=keep_days).versions)
         kd.verify(self.world.store)
 
+    @rule()
+    def erase(self):
+        """Nothing of any case that has left is in any file, as an input or as features."""
+        self.world.check(self.build())
+        self.note_any_commit()
+        self.world.expire_leases()
+        self.collected.update(kd.gc(self.world.store, keep_days=0).versions)
+        present = {row.tobytes() for row in self.world.snapshot().column("inputs")[:, 1:]}
+        # The first feature is the only one that a projection changes.
+        gone = {row.tobytes() for rows in self.world.ever_put for row in rows[:, 1:]} - present
+        remaining = self.world.snapshot()
+        features = remaining.projection.features(remaining.column("inputs"))
+        gone = {row for row in gone if row not in features.tobytes()}
+        assert files_holding(self.world.store, gone) == []
+        self.events.update(["erased"] * bool(gone))
+
     @rule(number=picks)
     def open_a_version(self, number):
         version = pick(self.versions, number)
@@ -126,4 +142,4 @@ def test_the_store_follows_the_model():
         run_state_machine_as_test(
             lambda: Store(events), settings=settings(max_examples=20, stateful_step_count=25)
         )
-    assert events == {"crash", "collected under a reader"}
+    assert events == {"crash", "erased", "collected under a reader"}

@@ -48,7 +48,7 @@ class World:
         self.source = self.folder / "source"
         self.source.mkdir(parents=True)
         self.store = store or self.folder / "cases.zarr"
-        self.files = {}
+        self.files, self.ever_put = {}, []
         self.distance = "euclidean"
         self.retrain(2)
 
@@ -57,6 +57,7 @@ class World:
 
     def put(self, name, seed, rows=12, **columns):
         self.files[name] = cases_of(seed, rows) | columns
+        self.ever_put.append(self.files[name]["inputs"])
         # Renamed into place, as a build may be listing the folder.
         np.savez(draft := self.folder / f"{name}.npz", **self.files[name])
         draft.replace(self.path(name))
@@ -150,3 +151,9 @@ def flip_bit(path, position=0.5):
     content = bytearray(path.read_bytes())
     content[int(position * (len(content) - 1))] ^= 0x10
     path.write_bytes(content)
+
+
+def files_holding(folder, traces):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    contents = ((path, path.read_bytes()) for path in files)
+    return [path for path, content in contents if any(trace in content for trace in traces)]

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from kleor_dist.jobs.exits import FAILED, TERMINATED
+from kleor_dist.jobs.hpc.batch_jobs import call
 from kleor_dist.jobs.hpc.folder import RunFolder
-from kleor_dist.jobs.hpc.systems import call
 from kleor_dist.jobs.hpc.workers import clear_workers
 from kleor_dist.jobs.job_file import BatchSystem, read_job
 from kleor_dist.jobs.summary import Summary, log_to_stderr, outcome

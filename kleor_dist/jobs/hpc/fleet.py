@@ -15,8 +15,8 @@ from distributed.utils import get_ip_interface
 from kleor_dist.errors import ClusterError
 from kleor_dist.execution.cluster import explain_absence
 from kleor_dist.jobs.clusters import closed_cluster_options
+from kleor_dist.jobs.hpc.batch_jobs import BatchJob, job_state, poll_pauses
 from kleor_dist.jobs.hpc.folder import RunFolder
-from kleor_dist.jobs.hpc.systems import BatchJob, job_state, poll_pauses
 from kleor_dist.jobs.hpc.workers import clear_workers, worker_job, write_keys
 from kleor_dist.jobs.job_file import BatchSystem, WorkerJobs
 from kleor_dist.log import log
@@ -62,7 +62,7 @@ class _Member:
 
 
 class _Fleet:
-    """Replaces the worker jobs that end, which dask-jobqueue's own clusters do not notice."""
+    """Keeps so many worker jobs in the queue, and replaces those that end."""
 
     def __init__(
         self,

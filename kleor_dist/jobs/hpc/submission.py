@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.jobs.exits import FAILED
+from kleor_dist.jobs.hpc.batch_jobs import BatchJob, job_state, poll_pauses
 from kleor_dist.jobs.hpc.folder import DRIVER, RunFolder
-from kleor_dist.jobs.hpc.systems import BatchJob, job_state, poll_pauses
 from kleor_dist.jobs.hpc.workers import worker_job
 from kleor_dist.jobs.job_file import read_job
 from kleor_dist.jobs.summary import Summary, outcome

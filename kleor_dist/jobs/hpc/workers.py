@@ -6,9 +6,10 @@ import sys
 from typing import Any
 
 from kleor_dist.errors import StorageError
+from kleor_dist.execution.host import WORKER_ENVIRONMENT
 from kleor_dist.jobs.clusters import DASHBOARD_ADDRESS
+from kleor_dist.jobs.hpc.batch_jobs import BatchJob, cancel
 from kleor_dist.jobs.hpc.folder import RunFolder
-from kleor_dist.jobs.hpc.systems import BatchJob, cancel
 from kleor_dist.jobs.job_file import BatchSystem, WorkerJobs
 
 _KEY_FILES = {"ca_file": "ca.pem", "cert": "worker.pem", "key": "worker.key"}
@@ -39,7 +40,8 @@ def worker_job(
     elif scheduler.startswith("tls://127."):
         options["host"] = "127.0.0.1"
     module = "dask_cuda.cli" if on_gpus else "distributed.cli.dask_worker"
-    command = [sys.executable, "-P", "-m", module, scheduler, "--no-dashboard"]
+    command: list[object] = ["env", *map("=".join, WORKER_ENVIRONMENT.items())]
+    command += [sys.executable, "-P", "-m", module, scheduler, "--no-dashboard"]
     command += [f"--{option}={value}" for option, value in options.items()]
     return BatchJob(batch, workers, folder, name, command)
 

@@ -36,7 +36,7 @@ FORMATS = {
     "image": Format(r"\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|p[bgp]m|hei[cf])", IMAGES, ""),
     "npy": Format(r"\.npy", ARRAYS, "arrays:open_npy"),
     "npz": Format(r"\.npz", ARRAYS, "arrays:open_npz"),
-    "zarr": Format(r"\.zarr", ARRAYS, "arrays:open_zarr"),
+    "zarr": Format(r"\.zarr", ARRAYS, "zarr:open_zarr"),
     # In `.parquet.gzip`, the codec is that of the pages, and the file is plain Parquet.
     "parquet": Format(
         r"\.(parquet|parq|pq)(\.(gzip|snappy|zstd))?", TABLES, "parquet:open_parquet"

@@ -1,4 +1,4 @@
-"""Readers for .npy, .npz and zarr, which take a range of rows and never unpickle."""
+"""Readers for .npy and .npz, which take a range of rows and never unpickle."""
 
 import math
 import zipfile
@@ -18,7 +18,6 @@ from kleor_dist.schema.profiles import profile_of
 from kleor_dist.schema.reading import Choice, Reading, require_name
 from kleor_dist.sources.base import WHOLE, Survey
 from kleor_dist.store.fs import Storage
-from kleor_dist.store.fs.disk import Disk
 from kleor_dist.store.fs.npy import read_header
 
 INPUTS = "inputs"
@@ -136,17 +135,3 @@ class _NpyRows:
         if self._file.readinto(values.view(np.uint8).data) != values.nbytes:  # type: ignore[attr-defined]
             raise EOFError("it is cut short")
         return values
-
-
-@contextmanager
-def open_zarr(storage: Storage, path: str, reading: Reading) -> Iterator[NamedArrays]:
-    import zarr
-
-    if isinstance(storage, Disk):
-        node = zarr.open(f"{storage.url}/{path}", mode="r")
-    else:
-        bucket = zarr.storage.ObjectStore(storage.client, read_only=True)  # type: ignore[attr-defined]
-        node = zarr.open(bucket, path=path, mode="r")
-    arrays: dict[str, Any] = {INPUTS: node} if isinstance(node, zarr.Array) else dict(node.arrays())
-    stride = arrays[INPUTS].chunks[0] if INPUTS in arrays and arrays[INPUTS].ndim else 1
-    yield NamedArrays(path, arrays, reading, stride)

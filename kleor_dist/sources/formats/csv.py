@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from kleor_dist.errors import InvalidInput
+from kleor_dist.limits import MAX_LINE
 from kleor_dist.schema.reading import ROLES, Reading, find_name
-from kleor_dist.sources.formats.text import open_bytes, open_text
+from kleor_dist.sources.formats.text import open_bytes, open_lines
 from kleor_dist.sources.tables import TableReader
 from kleor_dist.store.fs import Storage
 
 _DELIMITERS = ",;\t|"
-_BLOCK_BYTES = 2**22  # No row may be longer.
 _TITLE = "Remove whatever stands above the header"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]+')
@@ -32,7 +32,7 @@ class _Record(NamedTuple):
 
 @contextmanager
 def open_csv(storage: Storage, path: str, reading: Reading) -> Iterator[TableReader]:
-    csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     yield _CsvTable(path, reading, storage)
 
 
@@ -76,7 +76,7 @@ class _CsvTable(TableReader):
 
     def _find_delimiter(self) -> tuple[str, int]:
         """And the number of lines that Excel's hint takes, if the file has one."""
-        with open_text(self._storage, self.name, self.reading.encoding) as text:
+        with open_lines(self._storage, self.name, self.reading.encoding) as text:
             lines = list(islice((line for line in text if line.strip(f" \r\n{_DELIMITERS}")), 3))
         if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
             return hint[1], 1
@@ -113,7 +113,7 @@ class _CsvTable(TableReader):
         options = (
             arrow_csv.ReadOptions(
                 use_threads=False,
-                block_size=_BLOCK_BYTES,
+                block_size=MAX_LINE,
                 skip_rows=self._skipped_lines,
                 column_names=numbers,
                 encoding=self.reading.encoding or "utf8",
@@ -170,7 +170,7 @@ class _CsvTable(TableReader):
 
     def _records(self, *, strict: bool = False) -> Generator[_Record]:
         """Those that are not blank."""
-        with open_text(self._storage, self.name, self.reading.encoding) as text:
+        with open_lines(self._storage, self.name, self.reading.encoding) as text:
             reader = csv.reader(text, delimiter=self.delimiter, strict=strict)
             hints = self._hint_lines
             while True:

@@ -8,7 +8,7 @@ from typing import Any
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.schema.reading import Reading
-from kleor_dist.sources.formats.text import open_text
+from kleor_dist.sources.formats.text import open_lines
 from kleor_dist.sources.tables import RecordReader
 from kleor_dist.store.fs import Storage
 
@@ -37,5 +37,5 @@ class _JsonLines(RecordReader):
         return f"line {next(islice(self._lines(), row, None))[0]}"
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        with open_text(self._storage, self.name, self.reading.encoding) as text:
+        with open_lines(self._storage, self.name, self.reading.encoding) as text:
             yield from ((number, line) for number, line in enumerate(text, 1) if line.strip())

@@ -2,7 +2,7 @@
 
 import os
 
-from kleor_dist.errors import InvalidInput, requiring
+from kleor_dist.errors import InvalidInput, printable, requiring
 from kleor_dist.store.fs.base import Chunk, FileInfo, Storage, read_bytes
 from kleor_dist.store.fs.disk import Disk
 
@@ -14,7 +14,10 @@ __all__ = [
     "absolute",
     "open_parent",
     "open_storage",
+    "open_store",
     "read_bytes",
+    "real_location",
+    "require_utf8",
 ]
 
 Location = str | os.PathLike[str]
@@ -25,13 +28,27 @@ def absolute(location: Location) -> str:
     if not isinstance(location, str | os.PathLike):
         raise InvalidInput(f"Expected a path or an s3:// URL, not {type(location).__name__}.")
     text = os.fspath(location)
+    if "://" not in text:
+        text = os.path.abspath(os.path.expanduser(text))
+    require_utf8(text)
     if text.startswith("s3://"):
         if not text.removeprefix("s3://").partition("/")[0]:
             raise InvalidInput(f"{text} names no bucket; write s3://BUCKET/PATH.")
         return text.rstrip("/")
     if "://" in text:
         raise InvalidInput(f"{text} is not supported; use a path or an s3:// URL.")
-    return os.path.abspath(os.path.expanduser(text))
+    return text
+
+
+def require_utf8(name: str) -> None:
+    """A store records names as text."""
+    if printable(name) != name:
+        raise InvalidInput(f"The name of {printable(name)} is not UTF-8; rename it.")
+
+
+def real_location(url: str) -> str:
+    """With every link followed, so that one file has one name."""
+    return url if url.startswith("s3://") else os.path.realpath(url)
 
 
 def open_storage(location: Location) -> Storage:
@@ -41,6 +58,11 @@ def open_storage(location: Location) -> Storage:
     with requiring("s3", f"Reading {url}"):
         from kleor_dist.store.fs.bucket import Bucket
     return Bucket(url)
+
+
+def open_store(location: Location) -> Storage:
+    storage = open_storage(location)
+    return Disk(storage.url, is_store=True) if isinstance(storage, Disk) else storage
 
 
 def open_parent(location: Location) -> tuple[Storage, str]:

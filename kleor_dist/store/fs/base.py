@@ -29,8 +29,8 @@ class Storage(Protocol):
     def walk(self, folder: str = "") -> dict[str, FileInfo]:
         """Every file below a folder. Never a part of them: `gc` deletes by what it lists."""
 
-    def glob(self, pattern: str) -> list[str]:
-        """The files and folders that match; `**` spans folders."""
+    def glob(self, pattern: str) -> dict[str, str]:
+        """All the files and folders that match, or an error; each with its `real_location`."""
 
     def is_empty(self) -> bool: ...
 

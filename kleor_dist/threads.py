@@ -1,0 +1,75 @@
+"""State that threads share, made safe to fork.
+
+A child has only the thread that forked, so a lock that another thread held is never released there.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Lock:
+    """One that a child finds free. The thread that holds it may take it again."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        _renewed_in_a_child.add(self)
+
+    def renew(self) -> None:
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:
+            self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+class SharedSetting:
+    """A change to the whole process, which holds for as long as any thread needs it."""
+
+    def __init__(self, change: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._change, self._undo, self._lock, self._users = change, ExitStack(), Lock(), 0
+        _renewed_in_a_child.add(self)
+
+    def renew(self) -> None:
+        self._users = 0  # The change is undone when the child's own last user leaves.
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._users == 0:
+                self._undo.enter_context(self._change())
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._undo.close()
+
+
+class cached_property(Generic[Value]):  # noqa: N801
+    """As in Python 3.12. That of 3.11 holds one lock for all instances while it computes."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: Value = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
+
+
+_renewed_in_a_child: weakref.WeakSet[Lock | SharedSetting] = weakref.WeakSet()
+os.register_at_fork(after_in_child=lambda: [each.renew() for each in _renewed_in_a_child])
