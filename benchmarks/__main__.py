@@ -16,7 +16,7 @@ MODULES = {
     "search": ["headlines", "shapes", "methods"],
     "interfaces": ["explainers", "command_line", "building", "projecting"],
     "sources": ["tables", "images"],
-    "reindex": ["no_op", "append", "appends", "shards"],
+    "reindex": ["no_op", "append", "appends", "small_appends", "small_table_appends", "shards"],
     "scaling": ["two_projecting", "two_searching", "ten_million", "out_of_core", "million_queries"],
     "audit": ["audit", "flipped"],
 }

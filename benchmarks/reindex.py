@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 import kleor_dist as kd
 from benchmarks import timing, workloads
@@ -100,3 +101,37 @@ def shards(folder, count=100_000):
     for name, seconds in times.items():
         note = f"a manifest of {size / 2**20:.0f} MiB" * (name == "Opening")
         timing.report(f"{name}, {count:,} shards", seconds, note)
+
+
+def small_appends(folder, kind="embeddings", count=500):
+    """An 8 MB source arrives a file at a time, and every version is kept."""
+    source, store = places(folder)
+    cases, classes, queries, targets = workloads.load("latent")
+    queries, targets, rows = np.array(queries[:QUERIES]), targets[:QUERIES], 16
+    if kind == "table":  # With a date that grows, and categories that go on arriving.
+        rows, columns = 100, np.argsort(cases[:10_000].var(axis=0))[-18:]
+        shops = np.random.default_rng(0).zipf(1.5, count * rows).clip(0, 500)
+        table = pd.DataFrame(cases[: count * rows, columns]).add_prefix("x")
+        table = table.assign(day=table.index // rows, shop=[f"shop{each}" for each in shops])
+        queries = pd.DataFrame(queries[:, columns]).add_prefix("x").assign(day=count, shop="shop1")
+    for number in range(count):
+        span = slice(number * rows, (number + 1) * rows)
+        if kind == "table":
+            table[span].assign(targets=classes[span]).to_csv(
+                source / f"{number:03d}.csv", index=False
+            )
+        else:
+            np.savez(source / f"{number:03d}.npz", inputs=cases[span], targets=classes[span])
+        updated = kd.build_index(source, store)
+    indexes = updated, kd.build_index(source, folder / "fresh.zarr")
+    searches = [partial(index.explain, queries, targets, k=K) for index in indexes]
+    assert_same(*(search() for search in searches))
+    held, given = (
+        sum(p.stat().st_size for p in d.rglob("*") if p.is_file()) for d in (store, source)
+    )
+    note = f"all versions take {held / given:.1f} times the source's {given / 1e6:.0f} MB"
+    name = f"Search after {count} small appends, {kind}"
+    timing.compare(name, *timing.take_turns(*searches), "a fresh index", note)
+
+
+small_table_appends = partial(small_appends, kind="table")

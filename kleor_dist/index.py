@@ -161,8 +161,7 @@ class Index:
             stored = manifest.contents.projection
             if runtime.projection.unstorable and stored and not stored.model:
                 require_same_projection(storage, stored, runtime.projection)
-            latest = OpenVersion(runtime, Catalog(storage, manifest))
-            latest.succeed(earlier)
+            latest = earlier.followed_by(Catalog(storage, manifest))
             self._version, self.last_build = latest, latest.catalog.last_build()
         return self
 

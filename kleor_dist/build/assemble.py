@@ -19,7 +19,7 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.execution.runners import InProcess, run_all
 from kleor_dist.kernels.distance_names import CALLABLE
 from kleor_dist.schema.inference import minus_one_is_unlabelled, require_distinct_classes
-from kleor_dist.schema.layouts import layout_keys, with_layout_of
+from kleor_dist.schema.layouts import after_append, layout_keys
 from kleor_dist.schema.profiles import Profile
 from kleor_dist.schema.ranges import require_measurable, with_ranges
 from kleor_dist.schema.records import AMOUNTS, KeyKind, Schema, Vocabulary
@@ -45,7 +45,7 @@ def assemble(
     if schema.columns and not projection:
         require_measurable(schema)
         if (base := plan.store.base) and _only_appends(base, shards, request.distance):
-            schema = with_layout_of(base.schema, schema)
+            schema = after_append(base.schema, schema)
         scalings = layout_keys(schema, [shard.columns for shard in shards])
     profiles, keys = _distinct_profiles(plan.profiles)
     return Contents(

@@ -22,7 +22,7 @@ PARTITION_BYTES = 512 * 2**20
 _MIN_ROW_BYTES = 256  # However narrow the features, laying out a row takes about this much.
 # Up to so much stays out of any partition, and a reader lays it out in memory. Every version would
 # otherwise keep its own copy of the newest rows.
-_MOST_LOOSE_SHARDS, _MOST_LOOSE_BYTES = 32, 2**21
+_MOST_LOOSE_SHARDS, _MOST_LOOSE_BYTES = 64, 2**21
 
 
 @dataclass(frozen=True)

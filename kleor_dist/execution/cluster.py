@@ -77,7 +77,8 @@ class OnCluster:
         # A window, so that the scheduler never holds all of an array's shards at once.
         return self._finish(futures, self._window)
 
-    def broadcast(self, action: Callable[[], None]) -> None:
+    def everywhere(self, action: Callable[[], None]) -> None:
+        action()
         if self._client.status == "running":
             with suppress(OSError):
                 self._client.run(action, on_error="ignore")

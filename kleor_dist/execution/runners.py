@@ -29,8 +29,8 @@ class Runner(Protocol):
     ) -> Iterator[tuple[int, Result]]:
         """Yield each task's number and result as it finishes. An address is only a preference."""
 
-    def broadcast(self, action: Callable[[], None]) -> None:
-        """Have every other process do some tidying, if it can still be reached."""
+    def everywhere(self, action: Callable[[], None]) -> None:
+        """Do some tidying in this process, and in each worker that can still be reached."""
 
     def compute(self, delayed: Sequence[Any]) -> list[Any]:
         """Run Dask objects as one graph, so that the work they share is done once."""
@@ -46,8 +46,8 @@ class InProcess:
     def check(self, storage: Storage) -> None:
         """This process sees what it sees."""
 
-    def broadcast(self, action: Callable[[], None]) -> None:
-        """There is no other process."""
+    def everywhere(self, action: Callable[[], None]) -> None:
+        action()
 
     def run(
         self, tasks: Sequence[Callable[[], Result]], addresses: Sequence[str] = ()

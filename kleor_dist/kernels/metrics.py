@@ -17,7 +17,9 @@ class Metric(NamedTuple):
     columns: np.ndarray = read_only(np.empty((6, 0)))  # (6, features) for a table
     categories: int = 0  # The last features are codes, which match or differ.
     in_range: bool = False  # Every case's numbers lie from LOW to LOW + RANGE.
-    growth: float = 1.0  # The most that RANGE is over SKETCH_RANGE, which is from before an append.
+    growth: float = (
+        1.0  # The most times that RANGE exceeds SKETCH_RANGE, as it may after an append.
+    )
 
     @property
     def is_table(self) -> bool:

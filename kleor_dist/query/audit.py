@@ -15,6 +15,7 @@ from kleor_dist.execution.progress import progress
 from kleor_dist.execution.runners import Runner
 from kleor_dist.kernels.candidates import Question
 from kleor_dist.limits import require_choice
+from kleor_dist.query import partition_cache
 from kleor_dist.query.scheduling import SearchScope, block_queries
 from kleor_dist.schema.checks import Origin
 from kleor_dist.schema.keys import Trait, classes_of_labels, kind_of, traits_of
@@ -77,7 +78,7 @@ def audit_cases(
             try:
                 neighbours = _find_neighbours(runner, grouped, scope, classes_of)
             finally:
-                scope.release(runner)
+                runner.everywhere(partial(partition_cache.release, scope.claim))
     return Audited(neighbours, names, numbers)
 
 

@@ -47,11 +47,12 @@ class Loadable(Protocol):
 
 class Claim(NamedTuple):
     url: str
+    reader: str  # the same from version to version
     name: str
 
     @classmethod
-    def new(cls, storage: Storage) -> "Claim":
-        return cls(storage.url, uuid.uuid4().hex)
+    def new(cls, storage: Storage, reader: str) -> "Claim":
+        return cls(storage.url, reader, uuid.uuid4().hex)
 
 
 class _Entry:
@@ -117,6 +118,10 @@ def release(*claims: Claim) -> None:
         _worker_claims[:] = [each for each in _worker_claims if each not in claims]
         for key in set(_entries).difference(*_claims.values()):
             _entries.pop(key, None)
+
+
+def release_reader(reader: str) -> None:
+    release(*(claim for claim in list(_claims) if claim.reader == reader))
 
 
 def _key(ref: Loadable) -> Key:

@@ -1,5 +1,6 @@
 """Explaining from top to bottom: check, find the classes, project, search."""
 
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from kleor_dist.limits import MAX_MAGNITUDE
 from kleor_dist.log import log
 from kleor_dist.models.base import Projector, unprojected
 from kleor_dist.models.stored import GivenProjection, stored_projector
-from kleor_dist.query import rounds
+from kleor_dist.query import partition_cache, rounds
 from kleor_dist.query.classes import QueryClasses
 from kleor_dist.query.methods import METHODS, Method
 from kleor_dist.query.options import ExplainOptions
@@ -53,21 +54,23 @@ class Answered(NamedTuple):
 class OpenVersion:
     """One version, ready to answer. `refresh` swaps it whole, under any other threads."""
 
-    def __init__(self, runtime: Runtime, catalog: Catalog) -> None:
-        self.runtime, self.catalog = runtime, catalog
+    def __init__(self, runtime: Runtime, catalog: Catalog, reader: str = "") -> None:
+        self.runtime, self.catalog, self._reader = runtime, catalog, reader or uuid.uuid4().hex
 
-    def succeed(self, earlier: "OpenVersion") -> None:
-        """Claim the partitions now, so that those which both versions have stay open."""
-        if earlier._has_searched and self.catalog.contents.shards:
+    def followed_by(self, catalog: Catalog) -> "OpenVersion":
+        latest = OpenVersion(self.runtime, catalog, self._reader)
+        if "_searcher" in vars(self) and catalog.contents.shards:
+            # Claim its partitions now, so that those which both versions have stay open.
             with suppress(InvalidInput):  # A query will raise it.
-                _ = self._searcher
+                _ = latest._searcher
+        return latest
 
     def close(self) -> None:
-        if self._has_searched:
-            self._searcher.close()
+        self.runtime.runner.everywhere(partial(partition_cache.release_reader, self._reader))
 
     def scope_of(self, catalog: Catalog) -> SearchScope:
-        return SearchScope.whole(catalog, self.runtime.projection.device, self.runtime.distance)
+        runtime = self.runtime
+        return SearchScope.whole(catalog, runtime.projection.device, runtime.distance, self._reader)
 
     def explain(self, batch: Batch, targets: Any, options: ExplainOptions) -> Answered:
         """`targets` are given apart from the batch, and then count instead of its own."""
@@ -165,10 +168,6 @@ class OpenVersion:
             return np.ma.MaskedArray(np.full(count, -1), mask=True)
         classes = self._classes.predicted(predicted, origin)
         return self._classes.matched(classes, "the queries' targets").keys
-
-    @property
-    def _has_searched(self) -> bool:
-        return "_searcher" in vars(self)
 
     @cached_property
     def _classes(self) -> QueryClasses:

@@ -64,7 +64,7 @@ class SearchScope:
     claim: Claim  # by which a worker keeps them open
 
     @classmethod
-    def whole(cls, catalog: Catalog, device: str, distance: Any = None) -> "SearchScope":
+    def whole(cls, catalog: Catalog, device: str, distance: Any, reader: str) -> "SearchScope":
         """This process keeps the partitions open for as long as the scope lives."""
         contents = catalog.contents
         if contents.distance == CALLABLE and distance is None:
@@ -79,7 +79,7 @@ class SearchScope:
             device=device,
             dtype=np.result_type(np.float32, *{shard.features.dtype for shard in contents.shards}),
             partitions=partitions_of(catalog),
-            claim=Claim.new(catalog.storage),
+            claim=Claim.new(catalog.storage, reader),
         )
         partition_cache.hold(scope.claim, scope.partitions, owner=scope)
         return scope
@@ -87,11 +87,6 @@ class SearchScope:
     @property
     def size(self) -> int:
         return sum(partition.size for partition in self.partitions)
-
-    def release(self, runner: Runner) -> None:
-        """Close the partitions that no other reader has, here and on the workers."""
-        partition_cache.release(self.claim)
-        runner.broadcast(partial(partition_cache.release, self.claim))
 
     def nearest(self, question: Question) -> Candidates:
         """The map step."""
@@ -138,9 +133,6 @@ class Searcher:
     @property
     def metric(self) -> Metric:
         return self._whole.metric
-
-    def close(self) -> None:
-        self._whole.release(self._runner)
 
     def run(self, method: Callable[[Nearest, Asked], Result], request: Asked) -> list[Result]:
         """Apply a chain of rounds to consecutive blocks of the request."""

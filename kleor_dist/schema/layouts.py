@@ -15,26 +15,40 @@ _MOST_GROWTH = 1.3  # A search rules out fewer cases as the ranges grow.
 
 
 def growth_of(column: Column) -> float:
-    """Its range, over the one that partitions are scaled by."""
+    """How many times its range exceeds the one that partitions are scaled by; at least 1."""
     low, high = column.layout_range
-    return (column.high - column.low) / (high - low) if column.laid_out else 1.0
+    return max(1.0, (column.high - column.low) / (high - low)) if column.laid_out else 1.0
 
 
-def with_layout_of(earlier: Schema, schema: Schema) -> Schema:
-    """`schema` has all the cases that `earlier` had. It is unchanged if the layout cannot stay."""
+def after_append(earlier: Schema, schema: Schema) -> Schema:
+    """`schema`, which has all the cases that `earlier` had, with its layout if that can stay."""
     if earlier.prescaled or (earlier.names, earlier.scaled) != (schema.names, schema.scaled):
         return schema
-    columns = []
-    for old, new in zip(earlier.columns, schema.columns, strict=True):
-        low, high = old.layout_range
-        laid_out = (low, high) if schema.scaled and (low, high) != (new.low, new.high) else None
-        if laid_out and not 0 < new.high - new.low <= _MOST_GROWTH * (high - low):
-            return schema
-        codes = {key: code for code, key in enumerate(_category_keys(old))}
-        ordered = sorted(new.categories, key=lambda c: codes.get(new.category_key(c), len(codes)))
-        columns.append(replace(new, laid_out=laid_out, categories=tuple(ordered)))
-    kept = replace(schema, columns=tuple(columns))
-    return schema if relaid_columns(earlier, kept) else kept
+    pairs = list(zip(earlier.columns, schema.columns, strict=True))
+    outgrown = {new.name for old, new in pairs if schema.scaled and _has_outgrown(old, new)}
+    kept = replace(schema, columns=tuple(_laid_out_as(*pair, schema.scaled) for pair in pairs))
+    if not (outgrown or relaid_columns(earlier, kept)):
+        return kept
+    columns = (_with_room(c) if c.name in outgrown else c for c in schema.columns)
+    return replace(schema, columns=tuple(columns))
+
+
+def _has_outgrown(old: Column, new: Column) -> bool:
+    low, high = old.layout_range
+    return new.high - new.low > _MOST_GROWTH * (high - low)
+
+
+def _laid_out_as(old: Column, new: Column, scaled: bool) -> Column:
+    codes = {key: code for code, key in enumerate(_category_keys(old))}
+    ordered = sorted(new.categories, key=lambda name: codes.get(new.category_key(name), len(codes)))
+    differs = scaled and old.layout_range != (new.low, new.high) and new.low < new.high
+    return replace(new, categories=tuple(ordered), laid_out=old.layout_range if differs else None)
+
+
+def _with_room(column: Column) -> Column:
+    """A column that has grown, as dates do, is likely to go on growing."""
+    room = (column.high - column.low) / 2
+    return replace(column, laid_out=(column.low - room, column.high + room))
 
 
 def relaid_columns(old: Schema, new: Schema) -> tuple[str, ...]:

@@ -49,7 +49,9 @@ class Column(Struct, frozen=True, omit_defaults=True):
     high: float = 0.0
     categories: tuple[str, ...] = ()  # a category's code is its position here
     missing: int = 0  # how many cases lack a value
-    laid_out: tuple[float, float] | None = None  # the narrower range that partitions are scaled by
+    laid_out: tuple[float, float] | None = (
+        None  # the range that partitions are scaled by, if another
+    )
 
     @property
     def is_category(self) -> bool:

@@ -14,6 +14,7 @@ from kleor_dist.build import pack
 from kleor_dist.execution import host
 from kleor_dist.execution.cluster import OnCluster
 from kleor_dist.query import partition_cache
+from kleor_dist.query.partitions import OnStorage
 from kleor_dist.query.scheduling import Searcher
 from kleor_dist.store.fs import open_storage
 from kleor_dist.store.versions import open_manifest
@@ -87,6 +88,7 @@ def test_a_worker_keeps_what_it_has_room_for(data, store, monkeypatch, other_use
     monkeypatch.setattr(host, "dask_worker", object)
     monkeypatch.setattr(host, "memory_bytes", lambda: limit)
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: usage)
-    for partition in partitions:
-        partition_cache.resident(storage, partition)
-    assert sum(partition_cache.is_resident(storage, partition) for partition in partitions) == kept
+    refs = [OnStorage(storage, partition, None) for partition in partitions]
+    for ref in refs:
+        ref.open()
+    assert sum(map(partition_cache.is_resident, refs)) == kept

@@ -25,7 +25,9 @@ FUNCTIONS = {
     "searchsorted": ("side",),
 }
 METHODS = ["argmin", "astype", "reshape", "sum", "transpose", "view"]
-OPERATORS = "add sub mul truediv floordiv mod pow matmul lt le eq iadd isub imul getitem setitem"
+OPERATORS = (
+    "add sub mul truediv floordiv mod pow matmul lt le gt and eq iadd isub imul getitem setitem"
+)
 
 
 class DeviceArray:
@@ -72,7 +74,7 @@ def forwarded(function):
 for _name in METHODS:
     setattr(DeviceArray, _name, forwarded(getattr(np.ndarray, _name)))
 for _name in OPERATORS.split():
-    setattr(DeviceArray, f"__{_name}__", forwarded(getattr(operator, _name)))
+    setattr(DeviceArray, f"__{_name}__", forwarded(getattr(operator, f"__{_name}__")))
 DeviceArray.__rtruediv__ = forwarded(np.ndarray.__rtruediv__)
 DeviceArray.T = property(forwarded(np.transpose))
 

@@ -13,7 +13,7 @@ from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.distance_names import EUCLIDEAN
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.search import search
-from kleor_dist.query.scheduling import VersionPartition
+from kleor_dist.query.partitions import OnStorage
 from kleor_dist.store.fs import open_storage
 from kleor_dist.store.versions import open_manifest
 from tests.data import Data, embeddings
@@ -106,7 +106,7 @@ def test_large_row_numbers_are_exact(store, first_row):
     kd.build_index(np.float32([[0], [1], [2]]), store, targets=[0, 1, 1])
     storage = open_storage(store)
     (stored,) = open_manifest(storage).contents.partitions
-    partition = VersionPartition(storage, stored, np.array([first_row]))
+    partition = OnStorage(storage, stored, np.array([first_row]))
     question = Question(k=2, anchors=np.float32([[0]]), excluded=np.array([first_row + 1]))
     found = search(CPU, Metric(EUCLIDEAN), [partition], question)
     assert found.rows.tolist() == [[first_row, first_row + 2]]

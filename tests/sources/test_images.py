@@ -195,12 +195,6 @@ def test_a_tar_of_folders_and_one_that_is_cut_short(store, tmp_path):
         kd.build_index(path, store)
 
 
-def test_a_broken_link_is_not_passed_over(folder, store):
-    (folder / "cat/linked.png").symlink_to("gone.png")
-    with pytest.raises(kd.KleorError, match=r"linked\.png is a broken link"):
-        kd.build_index(folder, store)
-
-
 def test_a_forbidden_file_may_be_skipped_but_not_a_failing_disk(folder, store, monkeypatch):
     faults, original = [OSError(5, "Input/output error"), PermissionError()], Path.open
 

@@ -79,7 +79,7 @@ def test_patterns_mean_the_same_on_a_disk_and_as_text(tmp_path, pattern):
 def test_a_zarr_array_that_was_not_finished(tmp_path, store, layout, fill):
     path, options = tmp_path / "a.zarr", {"chunks": (100, 2), "fill_value": fill, **layout}
     array = zarr.create_array(path, shape=(1000, 4), dtype="f4", **options)
-    array[:300] = np.arange(4)
+    array[:300] = np.ones((300, 4))
     for source in (path, array):
         with pytest.raises(InvalidInput, match="lacks the chunks 3, 4"):
             kd.build_index(source, store)

@@ -27,3 +27,10 @@ def bucket():
         pytest.skip("needs an S3 server: run the tests through .ci/s3")
     assert os.environ["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:")
     return f"{os.environ['KLEOR_TEST_S3']}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def always_packing(monkeypatch):
+    """Even the smallest append then writes a partition, and absorbs the earlier one."""
+    monkeypatch.setattr("kleor_dist.build.pack._MOST_LOOSE_SHARDS", 0)
+    monkeypatch.setattr("kleor_dist.store.merging._GROWTH", 100)

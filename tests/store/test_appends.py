@@ -86,6 +86,22 @@ def test_a_partition_outlasts_a_wider_range_and_a_new_category(grown, distance):
         assert_same(index.explain(asked, **options), expected)
 
 
+@pytest.mark.parametrize("gaps", [0, 0.2])
+def test_a_column_that_goes_on_growing(tmp_path, store, gaps):
+    (source := tmp_path / "source").mkdir()
+    tables, asked, relaid = [], customers(20, seed=99, gaps=0.3), []
+    for step, age in enumerate([80, 300, -200, -400, -900]):
+        tables.append(customers(600, seed=step, gaps=gaps))
+        tables[-1].loc[0, "age"] = age
+        tables[-1].to_parquet(source / f"{step}.parquet")
+        index = kd.build_index(source, store, targets="predicted")
+        relaid.append("age" in index.last_build.rescaled_columns)
+        cases = pd.concat(tables, ignore_index=True)
+        expected = expected_for(cases, asked, columns=(NUMBERS, CATEGORIES), k=9, method="sim-miss")
+        assert_same(index.explain(asked, k=9, method="sim-miss"), expected)
+    assert relaid == [False, True, False, False, True]
+
+
 def test_without_the_allowance_for_growth_answers_are_wrong(tmp_path, store, monkeypatch):
     points = pd.DataFrame(np.random.default_rng(0).random((3100, 2)), columns=["a", "b"])
     points.loc[3000] = 1.25

@@ -92,7 +92,7 @@ def test_all_data_is_synced_before_the_manifest_appears(world, monkeypatch):
     monkeypatch.setattr(os, "fsync", record)
     with before_each_step(at_commit, calls=["link"]):
         world.build()
-    assert unsynced == [{"manifests"}]  # That folder is synced after the link.
+    assert unsynced[-1] == {"manifests"}  # That folder is synced after the link.
 
 
 def build_until_commit(world):

@@ -24,6 +24,7 @@ HARMS = {
 READ = (
     "manifests/*.json",
     "partitions/*.cells",
+    "shards/*.json",
     "partitions/*.exact",
     *(f"{group}/*/c.*" for group in ("features", "targets", "labels", "ids", "probes")),
 )
@@ -89,6 +90,7 @@ def test_damaged_receipts_cost_only_work(full, harm):
     use_everything(full)
 
 
+@pytest.mark.usefixtures("always_packing")
 def test_a_build_repairs_damage_that_nobody_has_reported(built):
     for path in built.stored("features/*/c.*")[:2]:
         flip_bit(path)

@@ -39,6 +39,7 @@ def test_a_dry_run_names_the_work_and_writes_nothing(world, kleor):
     assert (plan["shards_reused"], world.stored()) == (4, files)
 
 
+@pytest.mark.usefixtures("always_packing")
 def test_the_forecast_covers_a_build_a_compaction_and_a_new_distance(tmp_path, store):
     data = embeddings(rows=8000, width=128)
     source = save_shards(tmp_path / "source", data, 8)
@@ -105,6 +106,7 @@ def build_in_small_files(world):
 def test_a_write_that_the_kernel_cuts_short_loses_no_projection(built):
     before = built.snapshot()
     built.put("new", seed=9)
+    built.remove("part-000")  # So that a partition is written.
     assert in_child(build_in_small_files, built)
     before.check(built.open())
     built.check(built.build())

@@ -116,6 +116,7 @@ def suspend(built, monkeypatch):
     return suspend
 
 
+@pytest.mark.usefixtures("always_packing")
 def test_a_builder_that_overslept_its_lease_does_not_commit_what_gc_freed(built, suspend):
     built.put("mine", seed=9)
 
@@ -147,6 +148,7 @@ def test_gc_that_overslept_its_lease_stops(built, suspend):
     kd.verify(built.store)
 
 
+@pytest.mark.usefixtures("always_packing")
 def test_a_long_build_keeps_renewing_its_lease(built, monkeypatch):
     monkeypatch.setattr("kleor_dist.store.leases.LEASE_SECONDS", 4.0)
     built.put("mine", seed=9)

@@ -127,6 +127,7 @@ def build_until(world, method, folder):
 def test_a_killed_builder_resumes(remote, method, folder, version):
     snapshots = {1: remote.snapshot()}
     remote.put("new", seed=9)
+    remote.remove("part-000")  # So that a partition is written.
     snapshots[2] = remote.snapshot()
     assert not in_child(build_until, remote, method, folder)
     snapshots[version].check(remote.open())

@@ -138,7 +138,7 @@ class Store(RuleBasedStateMachine):
 def test_the_store_follows_the_model():
     events = set()
     small_partitions = patch("kleor_dist.build.pack.PARTITION_BYTES", 64 * 256)
-    with small_partitions:
+    with small_partitions, patch("kleor_dist.build.pack._MOST_LOOSE_SHARDS", 1):
         run_state_machine_as_test(
             lambda: Store(events), settings=settings(max_examples=20, stateful_step_count=25)
         )
