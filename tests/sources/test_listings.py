@@ -108,13 +108,13 @@ def test_stale_consolidated_metadata(tmp_path, store):
 def test_an_endless_line_is_refused_in_little_memory(tmp_path, store, name, start):
     (tmp_path / "warm.csv").write_text("x\n1\n")
     kd.plan_index(tmp_path / "warm.csv", store)
-    (tmp_path / name).write_text(start + "1," * 50_000_000)
+    (tmp_path / name).write_text(start + "1," * 100_000_000)
     tracemalloc.start()
     with pytest.raises(InvalidInput, match=r"line \d+ exceeds the limit of 4 MiB"):
         kd.build_index(tmp_path / name, store)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 60e6
+    assert peak < 90e6
 
 
 def test_names_that_are_not_utf8(pets, store, kleor):
