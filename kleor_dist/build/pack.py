@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
+from kleor_dist.arrays import spans
 from kleor_dist.execution import host
-from kleor_dist.execution.runners import Runner, Worker, run_all
+from kleor_dist.execution.runners import InProcess, Runner, Worker, run_all
 from kleor_dist.kernels.layout import lay_out
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.schema.records import Schema
@@ -19,6 +21,7 @@ from kleor_dist.store.partitions import unpacked, write_partition
 from kleor_dist.store.receipts import partition_receipt, redeem, write_receipt
 
 PARTITION_BYTES = 512 * 2**20
+_LAYOUT_COPIES = 5  # Of a partition, that are in memory at most while it is laid out.
 _MIN_ROW_BYTES = 256  # However narrow the features, laying out a row takes about this much.
 # Up to so much stays out of any partition, and a reader lays it out in memory. Every version would
 # otherwise keep its own copy of the newest rows.
@@ -54,9 +57,19 @@ class Packer:
     def _run(
         self, runner: Runner, task: Callable[[list[Shard]], StoredPartition], shards: list[Shard]
     ) -> list[StoredPartition]:
-        groups = _group(shards, partition_bytes(runner.workers()))
-        sizes = [sum(shard.rows for shard in group) for group in groups]
-        return run_all(runner, [partial(task, g) for g in groups], "Laying out", "cases", sizes)
+        if not shards:
+            return []
+        workers = runner.workers()
+        groups = _group(shards, capacity := partition_bytes(workers))
+        # A card's worker has more cores than threads, so each of its tasks takes several groups.
+        fitting = min(worker.memory // worker.threads for worker in workers) // (
+            _LAYOUT_COPIES * capacity
+        )
+        each = min(_cores_for_a_task(runner), fitting, -(-len(groups) // len(workers)))
+        batches = [groups[span] for span in spans(len(groups), max(1, each))]
+        tasks = [partial(_side_by_side, task, batch) for batch in batches]
+        sizes = [sum(shard.rows for group in batch for shard in group) for batch in batches]
+        return list(chain(*run_all(runner, tasks, "Laying out", "cases", sizes)))
 
     def _resume(self, shards: list[Shard]) -> StoredPartition:
         receipt = partition_receipt(self.distance, tuple(shard.key for shard in shards))
@@ -98,6 +111,20 @@ def arrange(
 
 def partition_bytes(workers: Sequence[Worker]) -> int:
     return min(PARTITION_BYTES, *(worker.memory // worker.threads // 10 for worker in workers))
+
+
+def _cores_for_a_task(runner: Runner) -> int:
+    if isinstance(runner, InProcess):
+        return 1
+    (cores,) = run_all(runner, [host.cores], "Counting cores", "workers")
+    return cores // max(worker.threads for worker in runner.workers())
+
+
+def _side_by_side(
+    task: Callable[[list[Shard]], StoredPartition], groups: Sequence[list[Shard]]
+) -> list[StoredPartition]:
+    done = dict(InProcess(len(groups)).run([partial(task, group) for group in groups]))
+    return [done[number] for number in range(len(groups))]
 
 
 def _weight(shards: Iterable[Shard]) -> int:

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Container
 
 from kleor_dist.errors import requiring
 from kleor_dist.execution import host
@@ -12,7 +13,7 @@ DEVICES = ("auto", "cpu", "cuda")
 
 
 def uses_cuda(device: str) -> bool:
-    return device == "cuda" or (device == "auto" and _on_dask_cuda_worker())
+    return device == "cuda" or (device == "auto" and host.on_dask_cuda_worker())
 
 
 def choose_device(device: str) -> Device:
@@ -20,9 +21,17 @@ def choose_device(device: str) -> Device:
     if not uses_cuda(device):
         return CPU
     with requiring("cuda12", "Working on a GPU"):
-        from kleor_dist.kernels.cuda.runtime import start_cuda
+        import cupy
+    from kleor_dist.kernels.cuda.runtime import start_cuda
 
-        return start_cuda()
+    return start_cuda(cupy)
+
+
+def free_cards(needed: Container[str]) -> None:
+    """Drop the other partitions from any card that this process has started."""
+    if runtime := sys.modules.get("kleor_dist.kernels.cuda.runtime"):
+        for device in list(runtime.started.values()):
+            device.keep_only(needed)
 
 
 def model_device(device: str, sees_card: bool) -> str:
@@ -39,9 +48,3 @@ def model_device(device: str, sees_card: bool) -> str:
 def place(device: Device) -> frozenset[tuple[str, str]]:
     worker = host.dask_worker()
     return frozenset([(worker.address if worker else "this process", device.name)])
-
-
-def _on_dask_cuda_worker() -> bool:
-    worker = host.dask_worker() if "dask_cuda" in sys.modules else None
-    plugins = worker.plugins.values() if worker else ()
-    return any(type(plugin).__module__.startswith("dask_cuda.") for plugin in plugins)

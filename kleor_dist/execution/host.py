@@ -1,5 +1,6 @@
 """What this process may use of the machine that it runs on."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -27,7 +28,19 @@ def dask_worker() -> Any:
     return None
 
 
+def on_dask_cuda_worker() -> bool:
+    worker = dask_worker() if "dask_cuda" in sys.modules else None
+    plugins = worker.plugins.values() if worker else ()
+    return any(type(plugin).__module__.startswith("dask_cuda.") for plugin in plugins)
+
+
 def cores() -> int:
+    """A card's worker has one thread, for its card, and an equal share of the job's cores."""
+    if on_dask_cuda_worker():
+        cards = os.environ.get("CUDA_VISIBLE_DEVICES", "").count(",") + 1
+        # Dask-CUDA pins a worker to the cores near its card, but not the process that started it.
+        share = len(os.sched_getaffinity(os.getppid())) // cards
+        return max(1, min(share, _own_cores()))
     if worker := dask_worker():
         return int(worker.state.nthreads)
     return _own_cores()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from kleor_dist.arrays import read_only
 from kleor_dist.kernels import bounds
-from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.embedding import embed, embedded_width
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import HEAD_WIDTH, Basis
@@ -28,7 +28,7 @@ def fit_basis(metric: Metric, features: np.ndarray, norms: np.ndarray) -> Basis:
     random = np.random.default_rng(0)
     count = min(rows, _SAMPLE_ROWS, max(64, _SAMPLE_VALUES // width))
     chosen = random.choice(rows, count, replace=False)
-    sample = embed(CPU, metric, CPU.upload(features[chosen]), norms[chosen], width)
+    sample = embed(metric, read_only(features[chosen]), norms[chosen], width)
 
     # Medians and clipping, so that a few wild rows do not decide the basis.
     origin = np.median(sample[:255], axis=0)

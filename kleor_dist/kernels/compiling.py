@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import TypeVar, cast
 
 import numba
@@ -33,6 +34,21 @@ def kernel(function: Function) -> Function:
     with suppress(RuntimeError):  # Nowhere to write: compile in each process.
         compiled._cache = KernelCache(function)
     return cast(Function, compiled)
+
+
+def for_each(step: Callable[..., None], count: int, *arguments: object) -> None:
+    """Call `step(i, *arguments)` for each i below `count`, in a compiled loop."""
+    _loop_of(step)(count, *arguments)
+
+
+@cache
+def _loop_of(step: Callable[..., None]) -> Callable[..., None]:
+    def loop(count: int, *arguments: object) -> None:
+        for i in range(count):
+            step(i, *arguments)
+
+    loop.__qualname__ = step.__name__  # Names its file in Numba's cache.
+    return kernel(loop)
 
 
 def inlined(function: Function) -> Function:

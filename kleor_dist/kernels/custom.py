@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kleor_dist.arrays import spans
+from kleor_dist.arrays import read_only, spans
 from kleor_dist.errors import InvalidInput
 from kleor_dist.kernels.candidates import Candidates, Question, Work, join, merge
-from kleor_dist.kernels.compiling import inlined
-from kleor_dist.kernels.cpu.device import CPU
+from kleor_dist.kernels.compiling import for_each, inlined
 from kleor_dist.kernels.device import PartitionRef
 from kleor_dist.kernels.distances import nearer_features
 from kleor_dist.kernels.metrics import Metric
@@ -43,7 +42,7 @@ class CustomDistance:
 def search_by(
     measure: CustomDistance, metric: Metric, refs: Sequence[PartitionRef], question: Question
 ) -> Candidates:
-    metric = metric._replace(columns=CPU.upload(metric.columns))
+    metric = metric._replace(columns=read_only(metric.columns))
     found: list[Candidates] = []
     for ref in refs:
         partition = ref.open()
@@ -69,16 +68,16 @@ def search_by(
 def _best_of(
     measure: CustomDistance, metric: Metric, one: Question, rows: np.ndarray, cases: np.ndarray
 ) -> Candidates:
-    cases = CPU.upload(cases)
-    scaled = CPU.upload(metric.scaled(cases))  # Read-only, as the function is given them twice.
+    cases = read_only(cases)
+    scaled = read_only(metric.scaled(cases))  # Read-only, as the function is given them twice.
     counts, distances = np.ones(len(rows), np.int64), np.full((2, len(rows)), np.inf)
     if len(rows):
         distances[:] = measure(metric.scaled(one.anchors), scaled)
         if one.queries is not None:
             distances[1] = measure(metric.scaled(one.queries), scaled)
             if one.counting:
-                probe = CPU.upload(one.queries[0]), CPU.upload(one.anchors[0])
-                CPU.for_each(_store_count, len(rows), metric, cases, *probe, counts)
+                probe = read_only(one.queries[0]), read_only(one.anchors[0])
+                for_each(_store_count, len(rows), metric, cases, *probe, counts)
     radius = np.inf if one.radii is None else one.radii[0]
     kept = np.flatnonzero((counts > 0) & (distances[0] < np.inf) & (distances[1] < radius))
     kept = kept[np.lexsort((rows[kept], distances[0, kept], -counts[kept]))[: one.k]]

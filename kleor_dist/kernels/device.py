@@ -1,73 +1,17 @@
-"""The operations in which devices differ, and the state that they share with the search."""
+"""What the search needs of a device. It only discards cases; `Ranking` decides among the rest."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 import numpy as np
 
-from kleor_dist.kernels.metrics import Metric
-from kleor_dist.kernels.partition import Cases, Cells, Codes, Partition
-
-ANCHOR, QUERY = range(2)  # The sides of a probe.
-SCREENED, ESTIMATED, EXACT = range(3)
+from kleor_dist.kernels.partition import Partition
+from kleor_dist.kernels.ranking import Ranking
 
 
-class Probes(NamedTuple):
-    """What cases are measured from: each query's anchor, and the query itself.
-
-    The query's side has a limit only when cases must lie within a ball around it.
-    """
-
-    features: tuple[np.ndarray, np.ndarray]  # by side, (n, features)
-    norms: tuple[np.ndarray, np.ndarray]
-    points: np.ndarray  # (sides with limits, n, sketch width)
-    slacks: np.ndarray  # (sides with limits, n)
-    limits: np.ndarray  # distances; the anchor's fall as cases are found
-    reaches: np.ndarray  # the limits, between sketches
-
-
-class Best(NamedTuple):
-    """The best k so far for each probe, over all partitions: (n, k) heaps, worst first."""
-
-    rows: np.ndarray
-    distances: np.ndarray
-    counts: np.ndarray
-    query_distances: np.ndarray
-    positions: np.ndarray  # in the partition being swept, or -1 if from an earlier one
-
-
-class Sweep(NamedTuple):
-    """One question put to one partition."""
-
-    metric: Metric
-    scale: float  # from the metric's distances to the most that they can be between sketches
-    counting: bool
-    cells: Cells
-    codes: Codes
-    cases: Cases
-    first_rows: np.ndarray  # (shards,) negative for a shard that has left
-    excluded: np.ndarray
-    probes: Probes
-    best: Best
-    work: np.ndarray  # counters: SCREENED, ESTIMATED, EXACT
-
-
-class BoxFilter(NamedTuple):
-    """What rules whole cells in or out."""
-
-    cells: Cells
-    leading: np.ndarray  # (sides with limits, BOX_WIDTH, n) the first coordinates of the sketches
-    limits: np.ndarray  # (sides with limits, n) float32, the reaches squared
-    classes: np.ndarray  # (n,) see `Question.class_numbers`
-    same_class: bool
-
-
-class Visits(NamedTuple):
-    """Which probes visit which cells."""
-
-    starts: np.ndarray  # (cells + 1,) each cell's run of `pairs`
-    pairs: np.ndarray  # ascending; cell * n + probe
-    floors: np.ndarray  # (cells * n,) see `Device.fill_floors`
+class QuestionTooLarge(Exception):
+    """A device has no room for the candidates of so many probes at once."""
 
 
 class PartitionRef(Protocol):
@@ -83,31 +27,46 @@ class PartitionRef(Protocol):
     def open(self) -> Partition: ...
 
 
+class LoadedPartition(Protocol):
+    """In a device's own form."""
+
+    @property
+    def class_keys(self) -> np.ndarray: ...
+
+    @property
+    def cell_count(self) -> int: ...
+
+
+class Sweeper(Protocol):
+    """One question on a device. Each sweep puts a span of its probes to one partition."""
+
+    def start(
+        self, partition: Any, first_rows: np.ndarray, span: slice, classes: np.ndarray
+    ) -> None:
+        """Sketch the probes, and find a cell near each. See `Question.class_numbers`."""
+
+    def visit_nearest_cells(self) -> None: ...
+
+    def visit_other_cells(self) -> None:
+        """Those that the probes' present limits do not rule out."""
+
+    def finish(self) -> None:
+        """Take what is still wanted of the partition, before it goes."""
+
+
 class Device(Protocol):
     name: str
-    xp: Any  # NumPy or CuPy
     sweep_probes: int  # the most that meet a partition at once
-    sweep_floors: int  # the most pairs of a cell and a probe, since classes can make cells many
-    batch_values: int  # in a temporary array
+    sweep_pairs: int  # the most pairs of a cell and a probe, since classes can make cells many
 
-    def upload(self, array: np.ndarray) -> np.ndarray: ...
+    def sweeper(self, ranking: Ranking) -> AbstractContextManager[Sweeper]:
+        """By the time that it ends, the ranking has seen every case that may be among the best."""
 
-    def download(self, array: np.ndarray) -> np.ndarray: ...
-
-    def load(self, refs: Sequence[PartitionRef]) -> Iterator[tuple[PartitionRef, Partition]]:
+    def load(self, refs: Sequence[PartitionRef]) -> Iterator[tuple[PartitionRef, LoadedPartition]]:
         """The partitions on this device, in any order. Each is valid until the next is taken."""
 
     def make_room(self) -> bool:
         """Give up memory after running out of it; false if there is none to give."""
 
-    def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
-        """Call `step(i, *arguments)` for each i below `count`, in any order or all at once."""
-
-    def fill_floors(self, box_filter: BoxFilter, floors: np.ndarray) -> np.ndarray:
-        """(cells, n) squared distances from anchor to box, or inf for a cell that is ruled out.
-
-        Returns a cell near each anchor, not one that is ruled out unless all are.
-        """
-
-    def scan(self, sweep: Sweep, visits: Visits) -> None:
-        """Screen the visited cells, and offer each survivor to `sweep.best`."""
+    def own_memory(self) -> int | None:
+        """The bytes of partitions that it can keep, if it does not keep them in the host's."""

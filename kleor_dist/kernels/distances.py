@@ -15,20 +15,8 @@ _SMALLEST_SAFE_SUM = 2.0**-900
 
 
 @inlined
-def product(a: float, b: float) -> float:
-    """CUDA replaces this with a product that its compiler may not fuse with a sum."""
-    return a * b
-
-
-@inlined
 def squared(value: float) -> float:
-    return product(value, value)
-
-
-@inlined
-def raised(value: float, power: float) -> float:
-    """CUDA replaces this too, as its `pow` is not exact on whole numbers."""
-    return math.pow(value, power)
+    return value * value
 
 
 @inlined
@@ -49,7 +37,8 @@ def table_gap(metric: Metric, a: float, b: float, column: int) -> float:
         return 0.0 if math.isnan(a) and math.isnan(b) else weight
     if is_category(metric, column):
         return 0.0 if a == b else weight
-    return product(abs(a - b) / metric.columns[RANGE, column], weight)
+    span: float = metric.columns[RANGE, column]
+    return abs(a - b) / span * weight
 
 
 @inlined
@@ -58,9 +47,7 @@ def table_coordinates(metric: Metric, value: float, column: int) -> tuple[float,
     weight = metric.columns[WEIGHT, column]
     if math.isnan(value):
         return 0.0, weight
-    return product(
-        (value - metric.columns[LOW, column]) / metric.columns[RANGE, column], weight
-    ), 0.0
+    return (value - metric.columns[LOW, column]) / metric.columns[RANGE, column] * weight, 0.0
 
 
 @inlined
@@ -144,5 +131,5 @@ def table_cosine(
 def _power_sum(metric: Metric, a: np.ndarray, b: np.ndarray, unit: float) -> float:
     total = 0.0
     for i in range(len(a)):
-        total += raised(_gap(metric, a, b, i) / unit, metric.power)
+        total += math.pow(_gap(metric, a, b, i) / unit, metric.power)
     return total

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from kleor_dist.kernels.compiling import inlined
-from kleor_dist.kernels.device import Device
+from kleor_dist.kernels.compiling import for_each, inlined
 from kleor_dist.kernels.distance_names import COSINE
 from kleor_dist.kernels.distances import table_coordinates
 from kleor_dist.kernels.metrics import HAS_MISSING, SKETCH_LOW, SKETCH_RANGE, WEIGHT, Metric
@@ -23,18 +22,15 @@ def embedded_width(metric: Metric, features: int) -> int:
     return numbers + _CATEGORY_SLOTS * metric.categories + with_missing
 
 
-def embed(
-    device: Device, metric: Metric, features: np.ndarray, norms: np.ndarray, width: int
-) -> np.ndarray:
+def embed(metric: Metric, features: np.ndarray, norms: np.ndarray, width: int) -> np.ndarray:
     """New float64 rows, of the `width` that `embedded_width` gives."""
-    xp = device.xp
     if metric.is_table:
-        points: np.ndarray = xp.zeros((len(features), width))
-        device.for_each(store_table_point, len(points), metric, features, norms, points)
+        points = np.zeros((len(features), width))
+        for_each(store_table_point, len(points), metric, features, norms, points)
         return points
     points = features.astype(np.float64)
     if metric.power == COSINE:
-        points *= (1 / xp.where(norms == 0, 1.0, norms))[:, None]
+        points *= (1 / np.where(norms == 0, 1.0, norms))[:, None]
     return points
 
 

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from kleor_dist.arrays import read_only
 from kleor_dist.kernels import bounds
 from kleor_dist.kernels.basis import fit_basis
 from kleor_dist.kernels.compiling import kernel
-from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.cpu.simd import quantise
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import (
@@ -24,10 +24,10 @@ from kleor_dist.kernels.sketches import Sketches, norms_for, sketch
 
 
 def lay_out(metric: Metric, features: np.ndarray, classes: np.ndarray) -> Layout:
-    features, metric = CPU.upload(features), metric._replace(columns=CPU.upload(metric.columns))
-    norms = norms_for(CPU, metric, features)
+    features, metric = read_only(features), metric._replace(columns=read_only(metric.columns))
+    norms = norms_for(metric, features)
     basis = fit_basis(metric, features, norms)
-    sketches = sketch(CPU, basis, metric, features, norms)
+    sketches = sketch(basis, metric, features, norms)
     class_keys, class_numbers, counts = np.unique(classes, return_inverse=True, return_counts=True)
 
     order = np.argsort(class_numbers, kind="stable")

@@ -9,6 +9,7 @@ CELL_ROWS = 512
 TILE_ROWS = 64
 CELL_TILES = CELL_ROWS // TILE_ROWS + 1  # A cell need not start where a tile does.
 BOX_WIDTH = 16
+GUESSING_WIDTH = 8  # The coordinates by which a probe guesses which cell to visit first.
 HEAD_WIDTH = 32
 
 
@@ -61,6 +62,10 @@ class Partition(NamedTuple):
     class_keys: np.ndarray  # sorted class ids or names
     # Call before reading these cells' exact rows. None if all have passed their checksums.
     check_cells: Callable[[np.ndarray], None] | None = None
+
+    @property
+    def cell_count(self) -> int:
+        return len(self.cells.classes)
 
 
 class Layout(NamedTuple):

@@ -1,12 +1,12 @@
 """Sketches: short float32 vectors whose distances bound the true ones from below."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kleor_dist.arrays import spans
 from kleor_dist.kernels import bounds
-from kleor_dist.kernels.device import Device
+from kleor_dist.kernels.compiling import for_each
 from kleor_dist.kernels.distance_names import COSINE
 from kleor_dist.kernels.distances import store_norm, store_table_norm
 from kleor_dist.kernels.embedding import embed
@@ -14,6 +14,7 @@ from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import Basis
 
 WIDTH_STEP = 16
+_BATCH_VALUES = 2**17
 
 
 class Sketches(NamedTuple):
@@ -26,47 +27,49 @@ def sketch_width(axis_count: int, feature_width: int) -> int:
     return -(-used // WIDTH_STEP) * WIDTH_STEP
 
 
-def norms_for(device: Device, metric: Metric, features: np.ndarray) -> np.ndarray:
+def norms_for(metric: Metric, features: np.ndarray) -> np.ndarray:
     """What the metric divides each row by: its length under cosine, else 1."""
-    norms: np.ndarray = device.xp.full(len(features), 1.0)
+    norms = np.full(len(features), 1.0)
     if metric.power == COSINE and metric.is_table:
-        device.for_each(store_table_norm, len(norms), metric, features, norms)
+        for_each(store_table_norm, len(norms), metric, features, norms)
     elif metric.power == COSINE:
-        device.for_each(store_norm, len(norms), features, norms)
+        for_each(store_norm, len(norms), features, norms)
     return norms
 
 
-def sketch(
-    device: Device, basis: Basis, metric: Metric, features: np.ndarray, norms: np.ndarray
-) -> Sketches:
-    xp, rows = device.xp, len(features)
-    points = xp.zeros((rows, sketch_width(*basis.axes.shape)), np.float32)
-    slacks = xp.empty(rows, np.float64)
-    for batch in spans(rows, max(32, device.batch_values // len(basis.origin))):
-        centred = embed(device, metric, features[batch], norms[batch], len(basis.origin))
+def sketch(basis: Basis, metric: Metric, features: np.ndarray, norms: np.ndarray) -> Sketches:
+    rows = len(features)
+    points = np.zeros((rows, sketch_width(*basis.axes.shape)), np.float32)
+    slacks = np.empty(rows, np.float64)
+    for batch in spans(rows, max(32, _BATCH_VALUES // len(basis.origin))):
+        centred = embed(metric, features[batch], norms[batch], len(basis.origin))
         centred -= basis.origin
-        slacks[batch] = _fill_points(xp, basis, centred, points[batch])
+        slacks[batch] = _fill_points(basis, centred, points[batch])
     if metric.is_table:
-        origin_length = xp.sqrt(xp.einsum("i,i->", basis.origin, basis.origin))
-        slacks += origin_length * (float(basis.scale) * bounds.SCALING_ERROR)
+        slacks += scaling_slack(basis)
         # So short a row's squares underflow, and dividing by its norm gives no unit vector.
         tiny = (norms > 0) & (norms < bounds.FLOAT64_UNDERFLOW)
-        slacks = xp.where(tiny, bounds.UNPLACED, xp.minimum(slacks, bounds.UNPLACED))
-        points = xp.where(slacks[:, None] < bounds.UNPLACED, points, np.float32(0))  # Not NaN.
+        slacks = np.where(tiny, bounds.UNPLACED, np.minimum(slacks, bounds.UNPLACED))
+        points = np.where(slacks[:, None] < bounds.UNPLACED, points, np.float32(0))  # Not NaN.
     return Sketches(points, slacks)
 
 
-def _fill_points(xp: Any, basis: Basis, centred: np.ndarray, points: np.ndarray) -> Any:
+def scaling_slack(basis: Basis) -> float:
+    """What scaling a table's values adds to every slack."""
+    return float(np.linalg.norm(basis.origin) * basis.scale * bounds.SCALING_ERROR)
+
+
+def _fill_points(basis: Basis, centred: np.ndarray, points: np.ndarray) -> np.ndarray:
     coordinates = centred @ basis.axes.T if len(basis.axes) else centred
     axis_count, width, scale = coordinates.shape[1], centred.shape[1], float(basis.scale)
-    squares = xp.einsum("ij,ij->i", centred, centred)
-    lengths = xp.sqrt(squares) * scale
+    squares = np.einsum("ij,ij->i", centred, centred)
+    lengths = np.sqrt(squares) * scale
     # A point that is NaN or too far out for float32 is put at the origin, with so much slack
     # that nothing is ruled out for it.
     near = lengths <= bounds.FARTHEST_SKETCH
     points[:, :axis_count] = coordinates * (near * scale)[:, None]
     if axis_count < width:
-        rest = squares - xp.einsum("ij,ij->i", coordinates, coordinates)
-        points[:, axis_count] = xp.where(near, xp.sqrt(xp.maximum(rest, 0.0)), 0.0) * scale
+        rest = squares - np.einsum("ij,ij->i", coordinates, coordinates)
+        points[:, axis_count] = np.where(near, np.sqrt(np.maximum(rest, 0.0)), 0.0) * scale
     slacks = lengths * float(basis.error) + bounds.FLOAT32_UNDERFLOW
-    return xp.where(near, slacks, bounds.UNPLACED)
+    return np.where(near, slacks, bounds.UNPLACED)

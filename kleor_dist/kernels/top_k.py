@@ -1,7 +1,4 @@
-"""What becomes of a case that survives the screen: exact distances, and a place among the best.
-
-Every device runs these same functions.
-"""
+"""What becomes of a case that survives the screen: exact distances, and a place in the best k."""
 
 from typing import NamedTuple
 
@@ -9,8 +6,8 @@ import numpy as np
 
 from kleor_dist.kernels import bounds, estimates
 from kleor_dist.kernels.compiling import inlined
-from kleor_dist.kernels.device import ANCHOR, QUERY, Best, Sweep
 from kleor_dist.kernels.distances import distance, nearer_features
+from kleor_dist.kernels.sweeps import ANCHOR, QUERY, Best, Sweep
 
 
 class Offer(NamedTuple):
@@ -72,6 +69,11 @@ def admit(sweep: Sweep, probe: int, offer: Offer, position: int) -> None:
         hole, child = child, 2 * child + 1
     _put(best, probe, hole, offer, position)
     set_limits(probe, sweep)
+
+
+@inlined
+def consider(position: int, sweep: Sweep, probes: np.ndarray) -> None:
+    admit(sweep, probes[position], appraise(sweep, probes[position], position), position)
 
 
 @inlined

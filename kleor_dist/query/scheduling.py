@@ -121,6 +121,11 @@ def _start_device(device: str) -> None:
     choose_device(device)
 
 
+def _room(device: str) -> float:
+    on_card = choose_device(device).own_memory()
+    return RESIDENT_SHARE * host.memory_bytes() if on_card is None else on_card
+
+
 class Searcher:
     """Puts requests to one version, and remembers which worker holds which partition."""
 
@@ -129,6 +134,7 @@ class Searcher:
         one_card = whole.device == "cuda" and isinstance(runner, InProcess)
         self._runner, self._whole = InProcess(1) if one_card else runner, whole
         self._holders: dict[str, str] = {}
+        self._rooms: dict[str, float] = {}
 
     @property
     def metric(self) -> Metric:
@@ -165,9 +171,16 @@ class Searcher:
 
     def _each_can_hold_all(self, workers: Sequence[Worker], queries_per_thread: float) -> bool:
         size = self._whole.size
-        fits = size <= RESIDENT_SHARE * min(worker.memory for worker in workers)
         worthwhile = size <= _BYTES_CHEAP_TO_COPY or queries_per_thread >= _QUERIES_WORTH_A_COPY
-        return len(workers) == 1 or (fits and worthwhile)
+        return len(workers) == 1 or (worthwhile and size <= self._least_room(workers))
+
+    def _least_room(self, workers: Sequence[Worker]) -> float:
+        """For partitions: on a worker's card if it searches on one, and otherwise in its memory."""
+        if new := [worker.address for worker in workers if worker.address not in self._rooms]:
+            device = "cpu" if self._whole.custom else self._whole.device
+            for number, room in self._runner.run([partial(_room, device)] * len(new), new):
+                self._rooms[new[number]] = room
+        return min(self._rooms[worker.address] for worker in workers)
 
     def _map_reduce(self, question: Question) -> Candidates:
         workers = self._runner.workers()

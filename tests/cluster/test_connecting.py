@@ -4,6 +4,7 @@ import sys
 import threading
 from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import dask.array
 import dask.config
@@ -11,10 +12,13 @@ import pytest
 from distributed import Client, LocalCluster
 
 import kleor_dist as kd
+from kleor_dist.build import pack
 from kleor_dist.errors import ClusterError, MissingDependency
 from kleor_dist.execution import host
 from kleor_dist.jobs import clusters
 from kleor_dist.jobs.clusters import closed_cluster_options, connect
+from kleor_dist.kernels.cpu.device import Cpu
+from kleor_dist.query.scheduling import Searcher
 from tests.cluster.tools import assert_keeps_strangers_out, eventually, listening_hosts
 
 
@@ -113,3 +117,34 @@ def test_a_scheduler_needs_no_kleor_dist(data, store, tmp_path):
 def test_only_the_workers_that_we_start_get_our_settings(client):
     found = client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_")
     assert set(found.values()) == {host.WORKER_ENVIRONMENT["MALLOC_TRIM_THRESHOLD_"]}
+
+
+def test_a_cards_worker_lays_out_on_its_share_of_the_cores(data, store, monkeypatch):
+    """A real worker of one thread, which claims to be one of two Dask-CUDA workers on 6 cores."""
+    monkeypatch.setattr(host, "on_dask_cuda_worker", lambda: bool(host.dask_worker()))
+    monkeypatch.setattr(host, "_own_cores", lambda: 6)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
+    monkeypatch.setattr(pack, "PARTITION_BYTES", 100_000)
+    together, lay_out = threading.Barrier(3, timeout=30), pack.lay_out
+    monkeypatch.setattr(pack, "lay_out", lambda *a: (together.wait(), lay_out(*a))[1])
+    with cluster_in_this_process(1) as client:
+        options = {"targets": data.classes, "shard_rows": 100, "device": "cpu"}
+        index = kd.build_index(data.cases, store, client=client, **options)
+        assert index.last_build.partitions_built == 6
+        data.check(index)
+
+
+@pytest.mark.parametrize(("card_bytes", "divides_cases"), [(2**30, False), (1000, True)])
+def test_work_is_divided_by_the_cards_memory(data, store, monkeypatch, card_bytes, divides_cases):
+    monkeypatch.setattr(Cpu, "own_memory", lambda _: card_bytes)
+    kd.build_index(data.cases, store, targets=data.classes)
+    spy = patch.object(Searcher, "_divide", autospec=True, side_effect=Searcher._divide)
+    with cluster_in_this_process(2) as client, spy as divide:
+        data.check(kd.open_index(store, client=client))
+    assert divide.called == divides_cases
+
+
+def cluster_in_this_process(workers):
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
+    return Client(n_workers=workers, threads_per_worker=1, processes=False, protocol="tcp", **where)

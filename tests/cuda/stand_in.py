@@ -1,82 +1,115 @@
 """A strict stand-in for CuPy and a card. It is not a GPU, and shows nothing about one's speed.
 
-Arrays refuse implicit transfers and host operands. Kernels run the product's own steps, compiled
-for the processor with bounds checks, and `mma` is emulated from its documented register layout.
+It has only what the product calls. Its kernels are the product's own source, compiled for the
+processor with `emulation.hpp`. Each array ends at a page that cannot be touched.
 """
 
-import operator
+import ctypes
+import hashlib
+import math
+import mmap
+import re
+import subprocess
+import threading
+import uuid
+import weakref
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
-import numba
 import numpy as np
-from numba.extending import intrinsic, overload
 
-from kleor_dist.kernels.cuda import steps
-from kleor_dist.kernels.cuda.device import Cuda
+from kleor_dist.kernels.cuda import program
 
-# What the product may call, with the keywords that CuPy takes too.
-FUNCTIONS = {
-    **dict.fromkeys(["arange", "ascontiguousarray", "clip", "diff", "einsum", "flatnonzero"], ()),
-    **dict.fromkeys(["full", "maximum", "minimum", "sort", "sqrt", "stack", "where", "zeros"], ()),
-    "concatenate": ("axis",),
-    "cumsum": ("dtype",),
-    "searchsorted": ("side",),
-}
-METHODS = ["argmin", "astype", "reshape", "sum", "transpose", "view"]
-OPERATORS = (
-    "add sub mul truediv floordiv mod pow matmul lt le gt and eq iadd isub imul getitem setitem"
+NUMBER = 1  # Not the card that a new thread starts on.
+_INSTRUCTIONS = (Path(program.__file__).parent / "sources/instructions.cuh").read_text()
+_COMPILER = (
+    "g++ -std=c++17 -O2 -march=native -shared -fPIC -fno-strict-aliasing -fcf-protection=none "
+    "-ftls-model=initial-exec -fsanitize=alignment,shift-exponent "
+    "-fsanitize-undefined-trap-on-error"
 )
+_libc = ctypes.CDLL(None)
+
+
+@cache
+def compiled(source):
+    assert _INSTRUCTIONS in source
+    exports = [f"EXPORT({name})" for name in kernel_names(source)]
+    header = Path(__file__).with_name("emulation.hpp").read_text()
+    text = "\n".join([header, source.replace(_INSTRUCTIONS, ""), *exports])
+    name = hashlib.sha256(f"{_COMPILER}{text}".encode()).hexdigest()[:20]
+    if not (library := Path(__file__).parent / f"__pycache__/{name}.so").exists():
+        library.parent.mkdir(exist_ok=True)
+        draft = library.with_name(uuid.uuid4().hex)
+        command = [*_COMPILER.split(), "-x", "c++", "-", "-o", draft]
+        subprocess.run(command, input=text, text=True, check=True)
+        draft.replace(library)
+    return ctypes.CDLL(str(library))
+
+
+def kernel_names(source):
+    return re.findall(r'extern "C" __global__ void (?:__launch_bounds__\(.*?\) )?(\w+)', source)
+
+
+@cache
+def _two_threads():
+    return ThreadPoolExecutor(2)
+
+
+class CUDARuntimeError(RuntimeError):
+    status = 2
+
+
+class CUBLASError(RuntimeError):
+    status = 3
 
 
 class DeviceArray:
-    __array_ufunc__ = __hash__ = None
-
     def __init__(self, card, values):
-        self.card, self.values = card, np.asarray(values)
-        self.shape, self.size, self.dtype = self.values.shape, self.values.size, self.values.dtype
-        if self.values.nbytes > card.largest_allocation:
-            card.events["out of memory"] += 1
-            raise MemoryError
+        self.card, self.values = card, values
+        self.shape, self.dtype = values.shape, values.dtype
+        self.data = SimpleNamespace(ptr=values.ctypes.data)
 
     def __len__(self):
         return len(self.values)
 
+    def __getitem__(self, index):
+        assert isinstance(index, int | slice)  # Only views, which cost no launch.
+        return DeviceArray(self.card, self.values[index])
+
+    @property
+    def T(self):  # noqa: N802
+        return DeviceArray(self.card, self.values.T)
+
     def set(self, host, stream):
         assert (host.shape, host.dtype, host.flags.c_contiguous) == (self.shape, self.dtype, True)
-        assert any(np.shares_memory(host, pinned) for pinned in self.card.pinned)
+        assert any(np.shares_memory(host, pinned) for pinned in self.card.pinned.values())
         self.card.events["streamed bytes"] += host.nbytes
         stream.queued.append(lambda: np.copyto(self.values, host))  # Not before it is waited for.
 
-    def _refuse(self, *arguments, **keywords):
+    def __array__(self, *arguments, **keywords):
         raise TypeError("An implicit transfer from the device")
 
-    __array__ = __array_function__ = __bool__ = __int__ = __float__ = __index__ = __iter__ = _refuse
 
+class Current(threading.local):
+    """A thread's current card and stream. As in CuPy, `with` makes one current."""
 
-def on_card(value):
-    if isinstance(value, np.ndarray):
-        raise TypeError("A host array among device arrays")
-    if isinstance(value, tuple | list):
-        return getattr(type(value), "_make", type(value))(map(on_card, value))
-    return value.values if isinstance(value, DeviceArray) else value
+    device, stream = 0, "the user's stream"
 
+    def setting(self, name, value, **attributes):
+        current, earlier = self, threading.local()
 
-def forwarded(function):
-    def method(self, *arguments, **keywords):
-        result = function(self.values, *on_card(arguments), **keywords)
-        return None if result is None else DeviceArray(self.card, result)
+        class Setting(SimpleNamespace):
+            def __enter__(self):
+                earlier.values = [*getattr(earlier, "values", []), getattr(current, name)]
+                setattr(current, name, value)
 
-    return method
+            def __exit__(self, *_):
+                setattr(current, name, earlier.values.pop())
 
-
-for _name in METHODS:
-    setattr(DeviceArray, _name, forwarded(getattr(np.ndarray, _name)))
-for _name in OPERATORS.split():
-    setattr(DeviceArray, f"__{_name}__", forwarded(getattr(operator, f"__{_name}__")))
-DeviceArray.__rtruediv__ = forwarded(np.ndarray.__rtruediv__)
-DeviceArray.T = property(forwarded(np.transpose))
+        return Setting(**attributes)
 
 
 class Stream:
@@ -91,115 +124,93 @@ class Stream:
             self.queued.pop(0)()
 
 
-Stream.null = SimpleNamespace(record=lambda: "kernels so far")
+class Cupy:
+    """`failures` has errors to raise, by the call that is to meet them."""
 
-
-class Card:
-    """Stands in for the `cupy` module."""
-
-    def __init__(self, budget=2**40):
-        self.events, self.pinned, self.largest_allocation = Counter(), [], np.inf
-        self.cuda = SimpleNamespace(Stream=Stream, alloc_pinned_memory=self._pin)
-        self.device = Cuda(self, self._launch, budget)
-
-    def __getattr__(self, name):
-        def function(*arguments, **keywords):
-            assert set(keywords) <= set(FUNCTIONS[name])
-            return DeviceArray(self, getattr(np, name)(*on_card(arguments), **keywords))
-
-        return function
+    def __init__(self, memory=2**40):
+        self.events, self.failures, self.traffic = Counter(), {}, None
+        self.memory, self.used, self.pinned = memory, 0, weakref.WeakValueDictionary()
+        self.current = Current()
+        null = self.current.setting("stream", "null", record=lambda: "kernels so far")
+        self.cuda = SimpleNamespace(
+            Device=self._device,
+            Stream=type("Stream", (Stream,), {"null": null}),
+            alloc_pinned_memory=self._pin,
+        )
 
     def empty(self, shape, dtype):
-        return DeviceArray(self, np.full(shape, 77, dtype))  # Never zeros by luck.
+        self._count("array operations", "empty")
+        return self._allocate(shape, dtype)
+
+    def zeros(self, shape, dtype):
+        (array := self.empty(shape, dtype)).values[...] = 0
+        return array
 
     def asarray(self, host):
+        assert host.ndim  # CuPy would launch a kernel of its own, which flushes subnormals.
+        (array := self.empty(host.shape, host.dtype)).values[...] = host
         self.events["uploaded bytes"] += host.nbytes
-        return DeviceArray(self, host.copy())
+        return array
 
     def asnumpy(self, array):
-        self.events.update({"downloads": 1, "downloaded bytes": array.values.nbytes})
+        self._count("array operations", "asnumpy")
+        self.events.update({"waits": 1, "downloaded bytes": array.values.nbytes})
         return array.values.copy()
+
+    def dot(self, a, b):
+        self._count("array operations", "dot")
+        assert a.dtype == b.dtype == np.float64
+        (product := self._allocate((len(a), b.shape[1]), a.dtype)).values[...] = a.values @ b.values
+        return product
+
+    def RawKernel(self, source, name):  # noqa: N802
+        def launch(grid, block, arguments):
+            self._count("launches", name)
+            ((blocks,), (threads,), (struct,)) = grid, block, arguments
+            assert (blocks > 0, struct.size) == (True, 1)
+            run = getattr(compiled(source), f"run_{name}")
+            address = ctypes.c_void_p(struct.ctypes.data)
+            tracing = self.traffic is not None and name == "screen"
+            traffic = ctypes.c_void_p(self.traffic.ctypes.data if tracing else None)
+            list(_two_threads().map(lambda n: run(address, blocks, threads, n, 2, traffic), (0, 1)))
+
+        return launch
 
     def get_default_memory_pool(self):
         return SimpleNamespace(free_all_blocks=lambda: None)
 
+    get_default_pinned_memory_pool = get_default_memory_pool
+
+    def _count(self, kind, call):
+        assert (self.current.device, self.current.stream) == (NUMBER, "null")
+        self.events[kind] += 1
+        if self.failures.get(call):
+            raise self.failures[call].pop()
+
+    def _device(self, number=NUMBER):
+        facts = {"attributes": {"MultiProcessorCount": 1}, "compute_capability": "90"}
+        free = self.memory - self.used
+        return self.current.setting("device", number, id=number, mem_info=(free, 2**41), **facts)
+
+    def _allocate(self, shape, dtype):
+        size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+        if self.used + size > self.memory:
+            self.events["out of memory"] += 1
+            raise MemoryError(f"Out of memory allocating {size:,} bytes")
+        padded = size + -size % 16
+        room = padded + -padded % mmap.PAGESIZE
+        pages = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
+        assert _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + room), mmap.PAGESIZE, 0) == 0
+        values = pages[room - padded :][:size]
+        values[: 2**20] = 77  # Never zeros by luck.
+        self.used += size
+        weakref.finalize(pages, self._free, size)
+        return DeviceArray(self, values.view(dtype).reshape(shape))
+
+    def _free(self, size):
+        self.used -= size
+
     def _pin(self, size):
-        self.pinned.append(np.zeros(size + 512, np.uint8))
-        return self.pinned[-1]
-
-    def _launch(self, step, count, *arguments):
-        self.events["launches"] += 1
-        arguments = on_card(arguments)
-        LAUNCHED[step] = numba.typeof(arguments)
-        assert _runner(step)(count, arguments), "The lanes of a warp called mma unequally often"
-
-
-LAUNCHED = {}
-_MOST_CALLS = 1024
-_LANE, _CALLS = 0, 1
-# The lane that is running, its calls so far, and every lane's operands to each call.
-_warp = np.zeros(2 + _MOST_CALLS * steps.WARP * 3, np.int32)
-_ADDRESS, _SIZE = _warp.ctypes.data, _warp.size
-
-
-@intrinsic
-def _pointer(typing, address):
-    kind = numba.types.CPointer(numba.types.int32)
-    return kind(address), lambda context, b, _, args: b.inttoptr(
-        args[0], context.get_value_type(kind)
-    )
-
-
-@numba.njit
-def _state():
-    words = numba.carray(_pointer(_ADDRESS), _SIZE)
-    return words, words[2:].reshape(_MOST_CALLS, steps.WARP, 3)
-
-
-@numba.njit
-def _dot(operands, case, probe):
-    total = 0
-    for t in range(4):
-        unsigned, signed = operands[case % 8 * 4 + t, case // 8], operands[probe * 4 + t, 2]
-        for byte in range(4):
-            total += (unsigned >> 8 * byte & 255) * np.int8(signed >> 8 * byte)
-    return total
-
-
-@overload(steps.mma, target="cpu")
-def _emulated_mma(upper, lower, probe, sums):
-    def mma(upper, lower, probe, sums):
-        words, calls = _state()
-        lane, operands = words[_LANE], calls[words[_CALLS]]
-        words[_CALLS] += 1
-        operands[lane, 0], operands[lane, 1], operands[lane, 2] = upper, lower, probe
-        g, t = divmod(lane, 4)
-        return (
-            np.int32(sums[0] + _dot(operands, g, 2 * t)),
-            np.int32(sums[1] + _dot(operands, g, 2 * t + 1)),
-            np.int32(sums[2] + _dot(operands, g + 8, 2 * t)),
-            np.int32(sums[3] + _dot(operands, g + 8, 2 * t + 1)),
-        )
-
-    return mma
-
-
-@cache
-def _runner(step):
-    # A warp that screens runs twice: the first time only leaves each lane's operands.
-    passes = 2 if step is steps.screen else 1
-
-    @numba.njit(boundscheck=True)
-    def run(count, arguments):
-        words, converged = _state()[0], True
-        for first in range((count - 1) // steps.WARP * steps.WARP, -1, -steps.WARP):
-            calls = -1
-            for _ in range(passes):
-                for thread in range(first, min(first + steps.WARP, count)):
-                    words[_LANE], words[_CALLS] = thread % steps.WARP, 0
-                    step(thread, *arguments)
-                    converged &= calls < 0 or calls == words[_CALLS]
-                    calls = words[_CALLS]
-        return converged
-
-    return run
+        self._count("pinnings", "alloc_pinned_memory")
+        self.pinned[self.events["pinnings"]] = memory = np.zeros(size + 512, np.uint8)
+        return memory

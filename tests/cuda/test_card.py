@@ -1,13 +1,12 @@
-"""The CUDA path on a real card, through a real `LocalCUDACluster`. `./dev gpu` runs these."""
+"""The CUDA path on a real card, here and on a `LocalCUDACluster`. `./dev gpu` runs these."""
 
 import shutil
 
 import numpy as np
 import pytest
 from distributed import Nanny
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
 
 import kleor_dist as kd
 from kleor_dist.build import pack
@@ -16,6 +15,7 @@ from kleor_dist.jobs.clusters import connect
 from kleor_dist.query import scheduling
 from tests.data import embeddings
 from tests.oracle import assert_same, brute_force
+from tests.schema import test_exactness as table_tests
 from tests.search.strategies import DISTANCES, METHODS, case_bases, check_every_method
 
 pytestmark = [
@@ -30,26 +30,38 @@ def cards():
         yield client
 
 
-@pytest.mark.parametrize("distance", [each for each in DISTANCES if isinstance(each, str)])
-@settings(max_examples=10)
+def test_a_small_search_in_this_process(store):
+    """`./dev gpu` also runs this one under compute-sanitizer."""
+    data, tiny = embeddings(1500, 40, queries=40), np.float32(1e-39)
+    data = data._replace(cases=data.cases * tiny, queries=data.queries * tiny)
+    index = kd.build_index(data.cases, store, targets=data.classes, device="cuda")
+    assert set(data.check(index, k=3).devices.values()) == {"cuda"}
+
+
+def test_the_users_own_stream_changes_nothing(data, store):
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True):
+        data.check(kd.build_index(data.cases, store, targets=data.classes, device="cuda"), k=3)
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+@settings(max_examples=8, phases=[Phase.generate])
 @given(data=case_bases(), more=st.data())
-def test_each_method_equals_brute_force(cards, distance, data, more):
-    check_every_method(data, distance, more.draw, client=cards)
+def test_each_method_equals_brute_force(distance, data, more):
+    check_every_method(data, distance, more.draw, device="cuda")
 
 
-@pytest.mark.parametrize("power", [1.5, 3, 7.25])
-def test_minkowski_differs_only_by_the_cards_pow(cards, store, power):
-    data = embeddings()
-    index = kd.build_index(data.cases, store, targets=data.classes, distance=power, client=cards)
-    result = index.explain(data.queries, data.targets, k=5)
-    expected = brute_force(*data, k=5, distance=power)
-    assert_array_equal(result.rows, expected.rows)
-    assert_allclose(result.distances, expected.distances, rtol=1e-14)
+@pytest.mark.parametrize("distance", ["euclidean", "cosine", "manhattan", 3])
+@settings(max_examples=4, phases=[Phase.generate])
+@given(more=st.data())
+def test_tables_equal_brute_force(distance, more):
+    table_tests.check_every_method(distance, more.draw, device="cuda")
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_auto_uses_the_card_and_equals_the_processor(cards, store, method):
-    data = embeddings(200_000, 96, classes=10, queries=500)
+    data = embeddings(100_000, 96, classes=10, queries=500)
     on_cpu = kd.build_index(data.cases, store, targets=data.classes)
     expected = on_cpu.explain(data.queries, data.targets, k=5, method=method)
     result = kd.open_index(store, client=cards).explain(
@@ -57,14 +69,12 @@ def test_auto_uses_the_card_and_equals_the_processor(cards, store, method):
     )
     assert set(result.devices.values()) == {"cuda"}
     assert_same(result, expected)
-    assert method == "attr-sim" or result.work.estimated < 0.05 * 200_000 * 500
+    assert method == "attr-sim" or result.work.estimated < 0.05 * 100_000 * 500
 
 
 def test_a_cluster_may_mix_cards_and_processors(cards, store, monkeypatch):
     monkeypatch.setattr(pack, "PARTITION_BYTES", 2**20)
-    monkeypatch.setattr(
-        scheduling, "RESIDENT_SHARE", 0
-    )  # So that each worker takes some partitions.
+    monkeypatch.setattr(scheduling, "_BYTES_CHEAP_TO_COPY", 0)  # Each takes some partitions.
     data = embeddings(20_000, 64, queries=64)
     plain = cards.sync(
         Nanny,
@@ -92,7 +102,7 @@ def test_a_store_larger_than_the_memory_pool_streams(cards, store, monkeypatch):
         device = choose_device("cuda")
         while device.make_room():
             pass
-        device.xp.get_default_memory_pool().set_limit(size=size)
+        device.card.cupy.get_default_memory_pool().set_limit(size=size)
 
     cards.submit(limit_pool, data.cases.nbytes // 2).result()
     try:

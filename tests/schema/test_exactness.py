@@ -23,7 +23,7 @@ def lopsided(point, cases):
     return np.maximum(differences, -2 * differences).max(axis=1)
 
 
-def check_every_method(distance, draw, rows=(4, 90, 2500), queries=9):
+def check_every_method(distance, draw, rows=(4, 90, 2500), queries=9, **where):
     seed, scale = draw(st.integers(0, 999)), draw(st.booleans())
     cases = customers(draw(st.sampled_from(rows)), seed, gaps=draw(st.sampled_from([0, 0.15, 0.6])))
     cases.loc[:1] = customers(2, seed, gaps=0).assign(predicted=["stays", "leaves"])
@@ -50,6 +50,7 @@ def check_every_method(distance, draw, rows=(4, 90, 2500), queries=9):
             weights=weights,
             scale=scale,
             shard_rows=700,
+            **where,
         )
         for method in METHODS:
             options = {"method": method, "k": draw(st.sampled_from([1, 4, 30]))}

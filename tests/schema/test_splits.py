@@ -94,7 +94,13 @@ def save(draw, table, folder):
 
 
 def as_text(frame):
-    return frame.drop(columns=["query", "query_id", "version"]).astype(object).map(str).to_numpy().tolist()
+    return (
+        frame.drop(columns=["query", "query_id", "version"])
+        .astype(object)
+        .map(str)
+        .to_numpy()
+        .tolist()
+    )
 
 
 @settings(max_examples=40)

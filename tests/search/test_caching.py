@@ -4,10 +4,10 @@ import sys
 
 SCRIPT = """
 import sys, numpy as np
-from kleor_dist.kernels.cpu.device import CPU, _loop_of
+from kleor_dist.kernels.compiling import _loop_of, for_each
 from kleor_dist.kernels.distances import store_norm
 norms = np.zeros(1)
-CPU.for_each(store_norm, 1, np.array([[3, 4]], sys.argv[1]), norms)
+for_each(store_norm, 1, np.array([[3, 4]], sys.argv[1]), norms)
 print(norms[0], "cached" if _loop_of(store_norm).stats.cache_hits else "compiled")
 """
 

@@ -1,35 +1,30 @@
 """The processor's `Device`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
 from kleor_dist.arrays import read_only
-from kleor_dist.kernels import bounds
-from kleor_dist.kernels.compiling import inlined, kernel
+from kleor_dist.kernels import bounds, top_k
+from kleor_dist.kernels.compiling import for_each, inlined, kernel
 from kleor_dist.kernels.cpu.direct import scan_directly
 from kleor_dist.kernels.cpu.scan import MOST_WASTE, new_workspace, scan_cells
-from kleor_dist.kernels.device import ANCHOR, BoxFilter, Device, PartitionRef, Sweep, Visits
+from kleor_dist.kernels.device import Device, PartitionRef, Sweeper
 from kleor_dist.kernels.distance_names import CHEBYSHEV, MANHATTAN
-from kleor_dist.kernels.partition import Partition
-
-_GUESSING_WIDTH = 8
+from kleor_dist.kernels.partition import BOX_WIDTH, GUESSING_WIDTH, Partition
+from kleor_dist.kernels.ranking import Ranking
+from kleor_dist.kernels.sketches import sketch
+from kleor_dist.kernels.sweeps import ANCHOR, BoxFilter, Visits
 
 
 class Cpu:
     name = "cpu"
-    xp: Any = np
     sweep_probes = 4096
-    sweep_floors = 2**22
-    batch_values = 2**17
+    sweep_pairs = 2**22
 
-    def upload(self, array: np.ndarray) -> np.ndarray:
-        return read_only(array)
-
-    def download(self, array: np.ndarray) -> np.ndarray:
-        return array
+    def sweeper(self, ranking: Ranking) -> AbstractContextManager[Sweeper]:
+        return nullcontext(_Sweeper(ranking))
 
     def load(self, refs: Sequence[PartitionRef]) -> Iterator[tuple[PartitionRef, Partition]]:
         return ((ref, ref.open()) for ref in refs)
@@ -37,37 +32,75 @@ class Cpu:
     def make_room(self) -> bool:
         return False
 
-    def for_each(self, step: Callable[..., None], count: int, *arguments: Any) -> None:
-        _loop_of(step)(count, *arguments)
-
-    def fill_floors(self, box_filter: BoxFilter, floors: np.ndarray) -> np.ndarray:
-        count = len(box_filter.classes)
-        nearest = np.zeros(count, np.int32)
-        _fill_floors(box_filter, floors, nearest, np.full(count, np.inf, np.float32))
-        return nearest.astype(np.int64)
-
-    def scan(self, sweep: Sweep, visits: Visits) -> None:
-        if not (sweep.counting or sweep.metric.power in (MANHATTAN, CHEBYSHEV)):
-            scan_cells(sweep, visits, space := new_workspace(sweep))
-            if (
-                space.queue.misses.max() <= MOST_WASTE
-                or np.isinf(visits.floors[visits.pairs]).all()
-            ):
-                return
-        scan_directly(sweep, visits)
+    def own_memory(self) -> None:
+        return None
 
 
 CPU: Device = Cpu()
 
 
-@cache
-def _loop_of(step: Callable[..., None]) -> Callable[..., None]:
-    def loop(count: int, *arguments: Any) -> None:
-        for i in range(count):
-            step(i, *arguments)
+class _Sweeper:
+    """Each survivor goes to the ranking at once, so the limits are always the tightest."""
 
-    loop.__qualname__ = step.__name__  # Names its file in Numba's cache.
-    return kernel(loop)
+    def __init__(self, ranking: Ranking) -> None:
+        self._ranking = ranking
+
+    def start(
+        self, partition: Partition, first_rows: np.ndarray, span: slice, classes: np.ndarray
+    ) -> None:
+        ranking, metric, count = self._ranking, self._ranking.metric, len(classes)
+        sketches = [
+            sketch(partition.basis, metric, ranking.sides[side][span], ranking.norms[side][span])
+            for side in range(ranking.limited_sides)
+        ]
+        points, slacks = map(np.stack, zip(*sketches, strict=True))
+        self._span, self._check_cells = span, partition.check_cells
+        self._sweep = ranking.sweep(
+            span,
+            points,
+            slacks,
+            scale=float(partition.basis.scale) * bounds.stretch(metric, ranking.sides[0].shape[1]),
+            cells=partition.cells,
+            codes=partition.codes,
+            cases=partition.cases,
+            first_rows=read_only(first_rows),
+        )
+        for_each(top_k.set_limits, count, self._sweep)
+
+        leading = np.ascontiguousarray(points[:, :, :BOX_WIDTH].transpose(0, 2, 1))
+        same_class = ranking.question.same_class
+        boxes = BoxFilter(partition.cells, leading, self._limits(), read_only(classes), same_class)
+        self._floors = np.empty((len(partition.cells.classes), count), np.float32)
+        self._nearest = np.zeros(count, np.int32)
+        _fill_floors(boxes, self._floors, self._nearest, np.full(count, np.inf, np.float32))
+
+    def visit_nearest_cells(self) -> None:
+        count, floors = len(self._nearest), self._floors.reshape(-1)
+        pairs = self._nearest.astype(np.int64) * count + np.arange(count)
+        self._visit(np.sort(pairs[floors[pairs] < np.inf]))
+        floors[pairs] = np.inf
+
+    def visit_other_cells(self) -> None:
+        self._visit(np.flatnonzero(self._floors <= self._limits()[ANCHOR]))
+
+    def finish(self) -> None:
+        self._ranking.settle(self._sweep, self._span)
+        del self._sweep, self._check_cells  # They would keep the partition mapped.
+
+    def _limits(self) -> np.ndarray:
+        return np.asarray(self._sweep.probes.reaches**2, np.float32)
+
+    def _visit(self, pairs: np.ndarray) -> None:
+        sweep, (cell_count, count) = self._sweep, self._floors.shape
+        starts = np.searchsorted(pairs, np.arange(cell_count + 1) * count)
+        if self._check_cells:
+            self._check_cells(np.flatnonzero(np.diff(starts)))
+        visits = Visits(starts, pairs, self._floors.reshape(-1))
+        if not (sweep.counting or sweep.metric.power in (MANHATTAN, CHEBYSHEV)):
+            scan_cells(sweep, visits, space := new_workspace(sweep))
+            if space.queue.misses.max() <= MOST_WASTE or np.isinf(visits.floors[pairs]).all():
+                return
+        scan_directly(sweep, visits)
 
 
 @kernel
@@ -95,7 +128,7 @@ def _fill_floors(
         points, centre = leading[ANCHOR], cells.centres[cell]
         for probe in probes:
             remoteness = out[probe]
-            for axis in range(_GUESSING_WIDTH):
+            for axis in range(GUESSING_WIDTH):
                 remoteness += (points[axis, probe] - centre[axis]) ** 2
             nearest[probe] = cell if remoteness < least[probe] else nearest[probe]
             least[probe] = min(least[probe], remoteness)

@@ -16,10 +16,10 @@ from kleor_dist.kernels.cpu.prefetch_queue import measure
 from kleor_dist.kernels.cpu.slots import screening_side
 from kleor_dist.kernels.cpu.sums import LANES, ROWS
 from kleor_dist.kernels.cpu.vectors import lowest_bit
-from kleor_dist.kernels.device import ANCHOR, SCREENED, Sweep, Visits
 from kleor_dist.kernels.distance_names import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN
 from kleor_dist.kernels.distances import is_category, is_table, table_gap
 from kleor_dist.kernels.metrics import RANGE, WEIGHT, Metric
+from kleor_dist.kernels.sweeps import ANCHOR, SCREENED, Sweep, Visits
 
 _BEYOND_ANY_VALUE = 1e300
 

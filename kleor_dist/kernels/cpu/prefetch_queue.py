@@ -8,7 +8,7 @@ from kleor_dist.arrays import ALIGNMENT
 from kleor_dist.kernels import top_k
 from kleor_dist.kernels.compiling import called, inlined
 from kleor_dist.kernels.cpu.vectors import prefetch
-from kleor_dist.kernels.device import ESTIMATED, EXACT, Sweep
+from kleor_dist.kernels.sweeps import ESTIMATED, EXACT, Sweep
 
 _DEPTH = 4
 _PREFETCHED_BYTES = 2048  # The processor follows a longer row by itself.

@@ -22,8 +22,8 @@ from kleor_dist.kernels.cpu.slots import (
 )
 from kleor_dist.kernels.cpu.sums import LANES
 from kleor_dist.kernels.cpu.vectors import lowest_bit
-from kleor_dist.kernels.device import ANCHOR, SCREENED, Sweep, Visits
 from kleor_dist.kernels.partition import CELL_TILES, HEAD_WIDTH, TILE_ROWS
+from kleor_dist.kernels.sweeps import ANCHOR, SCREENED, Sweep, Visits
 
 _BEST_FIRST = 8
 _WORTH_WAITING = 8  # Survivors, for the limit that the most promising will set.

@@ -8,8 +8,8 @@ from kleor_dist.arrays import aligned_empty
 from kleor_dist.kernels import bounds
 from kleor_dist.kernels.compiling import inlined
 from kleor_dist.kernels.cpu.simd import INSTRUCTIONS, quantise, tile_screen
-from kleor_dist.kernels.device import ANCHOR, QUERY, Sweep
 from kleor_dist.kernels.partition import CELL_TILES, TILE_ROWS, Cells
+from kleor_dist.kernels.sweeps import ANCHOR, QUERY, Sweep
 
 GROUP = 4  # Probes that share each load of a tile.
 SPARE = GROUP  # The slot for a probe's other side.

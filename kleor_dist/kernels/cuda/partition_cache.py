@@ -1,35 +1,50 @@
 """The partitions on a card: kept within a budget, and streamed past it."""
 
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kleor_dist.kernels.cuda.card import Card
 from kleor_dist.kernels.device import PartitionRef
-from kleor_dist.kernels.partition import Basis, Cases, Cells, Codes, Partition
+from kleor_dist.kernels.sketches import scaling_slack
+from kleor_dist.threads import Lock
 
 
-class _Copy(NamedTuple):
-    partition: Partition
+class CardPartition(NamedTuple):
+    """It shares no array with the host's, which would keep the file mapped."""
+
+    arguments: dict[str, Any]  # what the kernels take of it
+    axes: Any
+    cases: Any
+    class_keys: np.ndarray
+    cell_count: int
+    sketch_width: int
+    scale: float
+    scaling_slack: float
     size: int
 
 
-class GpuPartitionCache:
-    def __init__(self, xp: Any, budget: int) -> None:
-        self._xp, self._budget = xp, budget
-        self._kept: dict[str, _Copy] = {}
-        self._lock = threading.Lock()
-        self._copying = xp.cuda.Stream(non_blocking=True)
+class CardPartitionCache:
+    def __init__(self, card: Card, budget: int) -> None:
+        self._card, self.budget = card, budget
+        self._kept: dict[str, CardPartition] = {}
+        self._lock = Lock()
+        self._copying = card.cupy.cuda.Stream(non_blocking=True)
 
-    def fetch(self, refs: Sequence[PartitionRef]) -> Iterator[tuple[PartitionRef, Partition]]:
+    def fetch(self, refs: Sequence[PartitionRef]) -> Iterator[tuple[PartitionRef, CardPartition]]:
         """While the caller searches one partition, another thread brings the next."""
         wanted = {ref.key for ref in refs}
-        ordered = sorted(refs, key=lambda ref: ref.key not in self._kept)
+        absent = []
+        for ref in refs:
+            if kept := self._kept.get(ref.key):
+                yield ref, kept
+            else:
+                absent.append(ref)
         with ThreadPoolExecutor(1, "kleor-copy") as copier:
-            arrivals = ((each, copier.submit(self._get, each, wanted)) for each in ordered)
+            arrivals = ((each, copier.submit(self._get, each, wanted)) for each in absent)
             # `pairwise` asks for the next arrival before it gives up this one.
             for arrival, _ in pairwise(chain(arrivals, [None])):
                 if arrival:
@@ -39,49 +54,73 @@ class GpuPartitionCache:
         """Keep half as much from now on; false if nothing was kept."""
         with self._lock:
             size = self._size()
-            self._budget = size // 2 if size else self._budget
-            self._evict(self._budget, spare=set())
-        self._xp.get_default_memory_pool().free_all_blocks()
+            self.budget = size // 2 if size else self.budget
+            self._evict(self.budget, spare=())
         return size > 0
 
-    def _get(self, ref: PartitionRef, wanted: set[str]) -> Partition:
-        with self._lock:  # Held while copying, or each thread would make its own copy.
+    def keep_only(self, keys: Container[str]) -> None:
+        """Without the lock: a finalizer may call it while another thread is copying."""
+        for key in [key for key in list(self._kept) if key not in keys]:
+            self._kept.pop(key, None)
+
+    def _get(self, ref: PartitionRef, wanted: set[str]) -> CardPartition:
+        # The lock is held while copying, or each thread would make its own copy.
+        with self._lock, self._card.working():
             if kept := self._kept.get(ref.key):
-                return kept.partition
+                return kept
             copy = self._copy(ref)
             # Evicting what this search also wants would leave nothing for the next one.
-            self._evict(self._budget - copy.size, spare=wanted)
-            if self._size() + copy.size <= self._budget:
+            self._evict(self.budget - copy.size, spare=wanted)
+            if self._size() + copy.size <= self.budget:
                 self._kept[ref.key] = copy
-        return copy.partition
+        return copy
 
     def _size(self) -> int:
-        return sum(copy.size for copy in self._kept.values())
+        return sum(copy.size for copy in list(self._kept.values()))
 
-    def _evict(self, room: int, spare: set[str]) -> None:
-        for key in [key for key in self._kept if key not in spare]:
+    def _evict(self, room: int, spare: Container[str]) -> None:
+        for key in [key for key in list(self._kept) if key not in spare]:
             if self._size() > room:
-                del self._kept[key]
+                self._kept.pop(key, None)
 
-    def _copy(self, ref: PartitionRef) -> _Copy:
+    def _copy(self, ref: PartitionRef) -> CardPartition:
         basis, cells, codes, cases, class_keys, check_cells = ref.open()
         if check_cells:
             check_cells(np.arange(len(cells.classes)))
-        arrays = [basis.origin, basis.axes, *cells, *codes, *cases]
-        copies = iter(self._transfer(arrays))
-        # What stays on the host is copied too, or it would keep the file mapped.
-        partition = Partition(
-            Basis(next(copies), next(copies), basis.scale.copy(), basis.error.copy()),
-            Cells._make(islice(copies, len(cells))),
-            Codes._make(islice(copies, len(codes))),
-            Cases._make(copies),
-            class_keys.copy(),
+        arrays = {
+            **{name: getattr(basis, name) for name in ("origin", "axes")},
+            **{name: array for name, array in cells._asdict().items() if name != "classes"},
+            **{name: getattr(codes, name) for name in ("tiles", "steps", "squares")},
+            **{name: getattr(cases, name) for name in ("shards", "offsets")},
+            "cell_classes": cells.classes,
+            "cases": cases.features,
+            "case_norms": cases.norms,
+        }
+        copies = dict(zip(arrays, self._transfer(list(arrays.values())), strict=True))
+        cell_count, sketch_width = cells.centres.shape
+        axes, scale = copies.pop("axes"), float(basis.scale)
+        numbers = {
+            "point_width": len(basis.origin),
+            "sketch_width": sketch_width,
+            "cell_count": cell_count,
+            "scale": scale,
+            "sketch_error": float(basis.error),
+        }
+        return CardPartition(
+            arguments=copies | numbers,
+            axes=axes,
+            cases=copies["cases"],
+            class_keys=class_keys.copy(),
+            cell_count=cell_count,
+            sketch_width=sketch_width,
+            scale=scale,
+            scaling_slack=scaling_slack(basis),
+            size=sum(array.nbytes for array in arrays.values()),
         )
-        return _Copy(partition, sum(array.nbytes for array in arrays))
 
-    def _transfer(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        cuda, staged = self._xp.cuda, []
-        copies = [self._xp.empty(array.shape, array.dtype) for array in arrays]
+    def _transfer(self, arrays: list[np.ndarray]) -> list[Any]:
+        cuda, staged = self._card.cupy.cuda, []
+        copies = [self._card.empty(array.shape, array.dtype) for array in arrays]
         # The pool hands out memory that kernels already queued may still be using.
         self._copying.wait_event(cuda.Stream.null.record())
         try:

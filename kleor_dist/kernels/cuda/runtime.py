@@ -1,61 +1,76 @@
-"""Starting CUDA in this process, and launching kernels on CuPy's arrays."""
+"""Starting CUDA in this process, with a trial of each thing that a search will need."""
 
-import threading
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import cupy
-from numba import cuda
-from numba.cuda.core import config
+import numpy as np
 
 from kleor_dist.errors import DeviceError
-from kleor_dist.kernels.cuda.compiling import thread_per_step
+from kleor_dist.kernels.cuda.card import Card
 from kleor_dist.kernels.cuda.device import Cuda
-from kleor_dist.kernels.device import Device
+from kleor_dist.kernels.cuda.program import WARP, Arguments
+from kleor_dist.threads import Lock
 
-RESIDENT_SHARE = 0.6  # The rest is for the model, the search, and partitions in passing.
-_BLOCK_THREADS = 128
-_starting = threading.Lock()
+RESIDENT_SHARE = 0.6  # Of what is free. The rest is for a model, and for partitions in passing.
+_LEAST_CAPABILITY = 80
+_FLOAT32 = np.dtype(np.float32)
+
+started: dict[int, Cuda] = {}  # by the card's number
+_starting = Lock()
 
 
-def start_cuda() -> Device:
+def start_cuda(cupy: Any) -> Cuda:
+    """On the thread's current card."""
     with _starting:
-        return _start()
+        with _trying("reaching the driver", "Check `nvidia-smi`, and that the extra matches it"):
+            number = cupy.cuda.Device().id
+        if number not in started:
+            started[number] = _start(cupy, number)
+        return started[number]
 
 
-@cache
-def _start() -> Device:
+def _start(cupy: Any, number: int) -> Cuda:
+    with _trying("opening the card", "Another process may have taken its memory"):
+        card, device = Card(cupy, number), cupy.cuda.Device(number)
+        capability, (free, _) = int(device.compute_capability), device.mem_info
+    if capability < _LEAST_CAPABILITY:
+        raise DeviceError(f"The GPU has compute capability {capability / 10}; 8.0 is the least.")
+    install = "Install the cuda12 or cuda13 extra, which brings"
+    with _trying("a matrix product", f"{install} cuBLAS"), card.working():
+        matrix = card.upload(np.arange(4.0).reshape(2, 2))
+        _require_equal(card.download(cupy.dot(matrix, matrix.T)), [[1, 3], [3, 13]])
+    with _trying("one of our kernels", f"{install} NVRTC and its headers"), card.working():
+        _try_kernel(card)
+        return Cuda(card, int(free * RESIDENT_SHARE))
+
+
+def _try_kernel(card: Card) -> None:
+    """It also shows that the struct arrives whole, and that a subnormal is not flushed to zero."""
+    probe, centred = np.array([[1.5, 2**-140]], _FLOAT32), card.empty((1, 2), np.float64)
+    arguments = Arguments(
+        **dict.fromkeys(["sides", "probe_count", "all_probes"], 1),
+        **dict.fromkeys(["width", "point_width"], 2),
+        anchors=card.upload(probe),
+        probe_norms=card.upload(np.ones(1)),
+        origin=card.upload(np.array([1.0, 0])),
+        centred=centred,
+    )
+    card.launch("centre_probes", (_FLOAT32, _FLOAT32), WARP, arguments)
+    _require_equal(card.download(centred), [[0.5, 2**-140]])
+
+
+def _require_equal(found: np.ndarray, expected: list[list[float]]) -> None:
+    if found.tolist() != expected:
+        raise ArithmeticError(f"it gave {found.tolist()} for {expected}")
+
+
+@contextmanager
+def _trying(step: str, advice: str) -> Iterator[None]:
     try:
-        card = cupy.cuda.Device()
-        capability, (_, total) = int(card.compute_capability), card.mem_info
-        cuda.current_context()
-        cupy.arange(2).sum().get()  # A kernel: a broken install gets no further than this.
+        yield
     except Exception as error:  # Each layer, down to the driver's loader, has its own kinds.
         raise DeviceError(
-            f"There is no usable GPU: {error}. Check `nvidia-smi`, and that the cuda12 or cuda13 "
-            'extra matches the driver; or pass device="cpu".'
+            f"There is no usable GPU: {step} failed ({type(error).__name__}: {error}). {advice}; "
+            'or pass device="cpu".'
         ) from error
-    if capability < 80:
-        raise DeviceError(f"The GPU has compute capability {capability / 10}; 8.0 is the least.")
-    config.CUDA_LOW_OCCUPANCY_WARNINGS = 0  # A few queries make a small grid, and that is fine.
-    return Cuda(cupy, _launch, int(total * RESIDENT_SHARE))
-
-
-def _launch(step: Callable[..., None], count: int, *arguments: Any) -> None:
-    # Numba's default stream is CuPy's null stream, so their kernels run in order.
-    _kernel_of(step)[-(-count // _BLOCK_THREADS), _BLOCK_THREADS](count, _viewed(arguments))
-
-
-@cache
-def _kernel_of(step: Callable[..., None]) -> Any:
-    return cuda.jit(thread_per_step(step))
-
-
-def _viewed(value: Any) -> Any:
-    """With Numba's views for CuPy's arrays, which it would otherwise inspect twice each launch."""
-    if isinstance(value, cupy.ndarray):
-        return cuda.as_cuda_array(value, sync=False)
-    if isinstance(value, tuple):
-        return getattr(type(value), "_make", tuple)(map(_viewed, value))
-    return value

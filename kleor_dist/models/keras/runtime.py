@@ -33,8 +33,8 @@ def start_backend(device: str) -> str:
         cards = backend.config.list_physical_devices("GPU")
         # Both are refused once TensorFlow has started, and then the user's own settings stand.
         with suppress(RuntimeError):
-            if worker := host.dask_worker():
-                backend.config.threading.set_intra_op_parallelism_threads(worker.state.nthreads)
+            if host.dask_worker():
+                backend.config.threading.set_intra_op_parallelism_threads(host.cores())
         with suppress(RuntimeError):
             for card in cards:
                 backend.config.experimental.set_memory_growth(card, True)
