@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+import time
 from collections import Counter
 from functools import partial
 from unittest.mock import patch
@@ -93,14 +94,16 @@ def measure(noise, options):
             timing.print_row(name, "kernels, ms", kernel_times(card, ours))
             result = ours()
             report(name, "survivors a query", result.work.estimated / len(queries))
+        peer = partial(MatrixProduct(card, cases, classes).explain, queries, targets)
+        (peer_seconds,) = timing.take_turns(peer, turns=1)
+        report(name, "float32 product with top-k, s", peer_seconds)
+        report(name, "**times as fast as that**", peer_seconds / seconds)
         with kd.open_index(store, device="cpu") as index:
-            on_cpu = partial(index.explain, queries, targets, k=K)
-            assert_same(result, on_cpu())
-            report(name, f"on {host.cores()} cores, s", timing.seconds(on_cpu))
-    peer = partial(MatrixProduct(card, cases, classes).explain, queries, targets)
-    (peer_seconds,) = timing.take_turns(peer, turns=1)
-    report(name, "float32 product with top-k, s", peer_seconds)
-    report(name, "**times as fast as that**", peer_seconds / seconds)
+            index.explain(queries[:64], targets[:64], k=K)  # Compiles, and opens the partitions.
+            start = time.perf_counter()
+            expected = index.explain(queries, targets, k=K)
+            report(name, f"on {host.cores()} cores, s", time.perf_counter() - start)
+            assert_same(result, expected)
 
 
 def report(name, measure, value):

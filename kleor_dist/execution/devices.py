@@ -2,12 +2,15 @@
 
 import sys
 import warnings
-from collections.abc import Container
+from typing import TYPE_CHECKING
 
 from kleor_dist.errors import requiring
 from kleor_dist.execution import host
 from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.device import Device
+
+if TYPE_CHECKING:
+    from kleor_dist.kernels.cuda.device import Cuda
 
 DEVICES = ("auto", "cpu", "cuda")
 
@@ -27,11 +30,10 @@ def choose_device(device: str) -> Device:
     return start_cuda(cupy)
 
 
-def free_cards(needed: Container[str]) -> None:
-    """Drop the other partitions from any card that this process has started."""
-    if runtime := sys.modules.get("kleor_dist.kernels.cuda.runtime"):
-        for device in list(runtime.started.values()):
-            device.keep_only(needed)
+def started_cards() -> list["Cuda"]:
+    """Those of this process, found without importing anything of CUDA."""
+    runtime = sys.modules.get("kleor_dist.kernels.cuda.runtime")
+    return list(runtime.started.values()) if runtime else []
 
 
 def model_device(device: str, sees_card: bool) -> str:

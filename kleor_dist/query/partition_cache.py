@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 import psutil
 
 from kleor_dist.execution import host
-from kleor_dist.execution.devices import free_cards
+from kleor_dist.execution.devices import started_cards
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.fs.disk import Disk
@@ -119,11 +119,14 @@ def release(*claims: Claim) -> None:
         _worker_claims[:] = [each for each in _worker_claims if each not in claims]
         for key in set(_entries).difference(*_claims.values()):
             _entries.pop(key, None)
-        free_cards({key for keys in list(_claims.values()) for _, key in keys})
+        for card in started_cards():
+            card.keep_only({key for keys in list(_claims.values()) for _, key in keys})
 
 
 def release_reader(reader: str) -> None:
     release(*(claim for claim in list(_claims) if claim.reader == reader))
+    for card in started_cards():
+        card.give_back()
 
 
 def _key(ref: Loadable) -> Key:

@@ -149,6 +149,7 @@ template <typename T> T load(int site, const T* address) {
 
 #define __shfl_sync(lanes, value, source) shuffle(__LINE__, value, source)
 #define __shfl_xor_sync(lanes, value, apart) shuffle(__LINE__, value, warp->lane ^ apart)
+#define __popc __builtin_popcount
 #define __ballot_sync(lanes, vote) ballot(__LINE__, vote)
 #define __ldg(address) load(__COUNTER__, address)
 

@@ -15,7 +15,7 @@ import uuid
 import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -85,7 +85,8 @@ class DeviceArray:
 
     def set(self, host, stream):
         assert (host.shape, host.dtype, host.flags.c_contiguous) == (self.shape, self.dtype, True)
-        assert any(np.shares_memory(host, pinned) for pinned in self.card.pinned.values())
+        pinned = any(np.shares_memory(host, each) for each in self.card.pinned.values())
+        self.card.events["pageable copies"] += not pinned
         self.card.events["streamed bytes"] += host.nbytes
         stream.queued.append(lambda: np.copyto(self.values, host))  # Not before it is waited for.
 
@@ -131,11 +132,12 @@ class Cupy:
         self.events, self.failures, self.traffic = Counter(), {}, None
         self.memory, self.used, self.pinned = memory, 0, weakref.WeakValueDictionary()
         self.current = Current()
-        null = self.current.setting("stream", "null", record=lambda: "kernels so far")
+        null = self._stream("null")
         self.cuda = SimpleNamespace(
             Device=self._device,
             Stream=type("Stream", (Stream,), {"null": null}),
             alloc_pinned_memory=self._pin,
+            get_current_stream=lambda: self._stream(self.current.stream),
         )
 
     def empty(self, shape, dtype):
@@ -177,7 +179,7 @@ class Cupy:
         return launch
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_all_blocks=lambda: None)
+        return SimpleNamespace(free_all_blocks=lambda: self.events.update(["pools emptied"]))
 
     get_default_pinned_memory_pool = get_default_memory_pool
 
@@ -186,6 +188,10 @@ class Cupy:
         self.events[kind] += 1
         if self.failures.get(call):
             raise self.failures[call].pop()
+
+    def _stream(self, name):
+        use = partial(setattr, self.current, "stream", name)
+        return SimpleNamespace(use=use, record=lambda: "kernels so far")
 
     def _device(self, number=NUMBER):
         facts = {"attributes": {"MultiProcessorCount": 1}, "compute_capability": "90"}

@@ -1,6 +1,7 @@
 """The CUDA path on a real card, here and on a `LocalCUDACluster`. `./dev gpu` runs these."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,8 +31,12 @@ def cards():
         yield client
 
 
-def test_a_small_search_in_this_process(store):
+def test_a_small_search_in_this_process(store, request):
     """`./dev gpu` also runs this one under compute-sanitizer."""
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # An overrun within a pool's block would go unseen.
+    request.addfinalizer(partial(cupy.cuda.set_allocator, cupy.get_default_memory_pool().malloc))
     data, tiny = embeddings(1500, 40, queries=40), np.float32(1e-39)
     data = data._replace(cases=data.cases * tiny, queries=data.queries * tiny)
     index = kd.build_index(data.cases, store, targets=data.classes, device="cuda")
@@ -41,8 +46,19 @@ def test_a_small_search_in_this_process(store):
 def test_the_users_own_stream_changes_nothing(data, store):
     import cupy
 
-    with cupy.cuda.Stream(non_blocking=True):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
         data.check(kd.build_index(data.cases, store, targets=data.classes, device="cuda"), k=3)
+        assert cupy.cuda.get_current_stream() == stream
+
+
+def test_closing_gives_the_memory_back(store):
+    import cupy
+
+    data, pool = embeddings(50_000, 64), cupy.get_default_memory_pool()
+    with kd.build_index(data.cases, store, targets=data.classes, device="cuda") as index:
+        data.check(index)
+        held = pool.total_bytes()
+    assert pool.total_bytes() <= held - data.cases.nbytes
 
 
 @pytest.mark.parametrize("distance", DISTANCES)

@@ -148,7 +148,9 @@ def test_closing_frees_the_card(partitioned, store, card):
     with kd.open_index(store) as index:
         partitioned.check(index)
         assert card.used > partitioned.cases.nbytes
-    assert card.used == 0
+    assert (card.used, card.current.stream) == (0, "the user's stream")
+    assert card.events["pools emptied"] > 0
+    assert card.events["pageable copies"] == 0
 
 
 def test_running_out_of_memory_shrinks_the_work(partitioned, store, monkeypatch):

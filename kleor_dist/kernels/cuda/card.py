@@ -1,5 +1,6 @@
 """A card, as CuPy reaches it: arrays, launches, streams, and its ways of running out of memory."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -24,11 +25,18 @@ class Card:
     @contextmanager
     def working(self) -> Iterator[None]:
         """On this card and its default stream, whichever ones the thread has made current."""
+        cuda = self.cupy.cuda
         try:
-            with self.cupy.cuda.Device(self._number), self.cupy.cuda.Stream.null:
-                yield
+            with cuda.Device(self._number):
+                # Not `with`, whose end forgets a stream that the user chose with `use()`.
+                earlier = cuda.get_current_stream()
+                cuda.Stream.null.use()
+                try:
+                    yield
+                finally:
+                    earlier.use()
         except RuntimeError as error:
-            if getattr(error, "status", None) in _OUT_OF_MEMORY.get(type(error).__name__, ()):
+            if _is_shortage(error):
                 raise MemoryError(str(error)) from error
             raise
 
@@ -37,6 +45,18 @@ class Card:
 
     def upload(self, array: np.ndarray) -> Any:
         return self.cupy.asarray(np.ascontiguousarray(array))
+
+    def pinned(self, array: np.ndarray) -> np.ndarray:
+        """A copy that the card can fetch while it computes, unless the host can pin no more."""
+        try:
+            memory = self.cupy.cuda.alloc_pinned_memory(array.nbytes)
+        except RuntimeError as error:
+            if _is_shortage(error):
+                return np.ascontiguousarray(array)
+            raise
+        copy = np.frombuffer(memory, array.dtype, array.size).reshape(array.shape)
+        copy[...] = array
+        return copy
 
     def download(self, array: Any) -> np.ndarray:
         """Waits for all that has been launched."""
@@ -50,5 +70,10 @@ class Card:
         self._kernel(program.source(*types), name)((blocks,), (BLOCK_THREADS,), (arguments.packed,))
 
     def free_unused(self) -> None:
+        gc.collect()  # A failed attempt's arrays are held by its traceback, which is in a cycle.
         self.cupy.get_default_memory_pool().free_all_blocks()
         self.cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+
+def _is_shortage(error: RuntimeError) -> bool:
+    return getattr(error, "status", None) in _OUT_OF_MEMORY.get(type(error).__name__, ())

@@ -39,3 +39,9 @@ class Cuda:
 
     def keep_only(self, keys: Container[str]) -> None:
         self._partitions.keep_only(keys)
+
+    def give_back(self) -> None:
+        """CuPy's pool keeps what is freed, where no other library or process can have it."""
+        with self.card.working():
+            self.card.free_unused()
+        self._partitions.recover()

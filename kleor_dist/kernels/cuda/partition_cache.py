@@ -29,7 +29,7 @@ class CardPartition(NamedTuple):
 
 class CardPartitionCache:
     def __init__(self, card: Card, budget: int) -> None:
-        self._card, self.budget = card, budget
+        self._card, self.budget, self._full_budget = card, budget, budget
         self._kept: dict[str, CardPartition] = {}
         self._lock = Lock()
         self._copying = card.cupy.cuda.Stream(non_blocking=True)
@@ -62,6 +62,11 @@ class CardPartitionCache:
         """Without the lock: a finalizer may call it while another thread is copying."""
         for key in [key for key in list(self._kept) if key not in keys]:
             self._kept.pop(key, None)
+
+    def recover(self) -> None:
+        """Once no index needs the card, forget any shortage that an earlier one met."""
+        if not self._kept:
+            self.budget = self._full_budget
 
     def _get(self, ref: PartitionRef, wanted: set[str]) -> CardPartition:
         # The lock is held while copying, or each thread would make its own copy.
@@ -125,14 +130,9 @@ class CardPartitionCache:
         self._copying.wait_event(cuda.Stream.null.record())
         try:
             for array, copy in zip(arrays, copies, strict=True):
-                if array.size == 0:
-                    continue
-                pinned = np.frombuffer(
-                    cuda.alloc_pinned_memory(array.nbytes), array.dtype, array.size
-                )
-                pinned[:] = array.reshape(-1)
-                staged.append(pinned)
-                copy.set(pinned.reshape(array.shape), self._copying)
+                if array.size:
+                    staged.append(self._card.pinned(array))
+                    copy.set(staged[-1], self._copying)
         finally:
             self._copying.synchronize()
         return copies

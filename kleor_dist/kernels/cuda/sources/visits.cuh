@@ -4,14 +4,16 @@
 // One probe, against a run of CELL_RUN cells. A warp's probes are consecutive, and its cells the same.
 struct BoxTester {
     int probe, first_cell, stop_cell;
+    bool has_probe;
     float leading[2][BOX_WIDTH], limits[2];
 
     __device__ BoxTester(const Arguments& a) {
         int warps = (a.probe_count + WARP - 1) / WARP;
         probe = warp_number() % warps * WARP + lane();
         first_cell = warp_number() / warps * CELL_RUN;
-        stop_cell = probe < a.probe_count ? min(first_cell + CELL_RUN, (int)a.cell_count) : 0;
-        if (first_cell >= stop_cell) return;
+        stop_cell = min(first_cell + CELL_RUN, (int)a.cell_count);
+        has_probe = probe < a.probe_count;
+        if (!has_probe) return;
 #pragma unroll
         for (int side = 0; side < 2; side++) {
             if (side == a.sides) break;
@@ -31,7 +33,7 @@ struct BoxTester {
 
     // The squared distance from the anchor to the cell's box; negative if the cell is ruled out.
     __device__ float floor_of(const Arguments& a, int cell) const {
-        if ((a.probe_classes[probe] == a.cell_classes[cell]) != (bool)a.same_class) return -1.0f;
+        if (!has_probe || (a.probe_classes[probe] == a.cell_classes[cell]) != (bool)a.same_class) return -1.0f;
         float lows[BOX_WIDTH], highs[BOX_WIDTH], floor = 0.0f;
         copy_box(lows, a.lows + cell * BOX_WIDTH);
         copy_box(highs, a.highs + cell * BOX_WIDTH);
@@ -68,8 +70,7 @@ extern "C" __global__ void find_nearest_cells(const Arguments a) {
     if (best != ~(Key)0) atomicMin(a.nearest + tester.probe, best);
 }
 
-__device__ inline void add_visit(const Arguments& a, int cell, int probe) {
-    int place = atomicAdd(a.visitor_counts + cell, 1);
+__device__ inline void add_visit(const Arguments& a, int cell, int place, int probe) {
     a.visitors[cell * a.probe_count + place] = probe;
     if (place % GROUP == 0) a.tasks[atomicAdd(a.task_counts + LISTED, 1)] = make_int2(cell, place);
 }
@@ -77,14 +78,19 @@ __device__ inline void add_visit(const Arguments& a, int cell, int probe) {
 // A thread for each probe.
 extern "C" __global__ void list_nearest_visits(const Arguments a) {
     Long probe = thread_number();
-    if (probe < a.probe_count && a.nearest[probe] != ~(Key)0) add_visit(a, (int)a.nearest[probe], probe);
+    if (probe >= a.probe_count || a.nearest[probe] == ~(Key)0) return;
+    int cell = (int)a.nearest[probe];
+    add_visit(a, cell, atomicAdd(a.visitor_counts + cell, 1), probe);
 }
 
 extern "C" __global__ void list_other_visits(const Arguments a) {
     BoxTester tester(a);
     for (int cell = tester.first_cell; cell < tester.stop_cell; cell++) {
-        if (tester.floor_of(a, cell) >= 0.0f && cell != (int)a.nearest[tester.probe]) {
-            add_visit(a, cell, tester.probe);
-        }
+        bool visits = tester.floor_of(a, cell) >= 0.0f && cell != (int)a.nearest[tester.probe];
+        unsigned lanes = __ballot_sync(ALL_LANES, visits);
+        if (!lanes) continue;
+        // One lane takes places for all, as 32 atomics on one counter would queue.
+        int first = from_lane(lane() == 0 ? atomicAdd(a.visitor_counts + cell, __popc(lanes)) : 0, 0);
+        if (visits) add_visit(a, cell, first + __popc(lanes & ((1u << lane()) - 1)), tester.probe);
     }
 }
