@@ -7,7 +7,7 @@ import numpy as np
 from kleor_dist.arrays import spans
 from kleor_dist.query.audit import Audited
 from kleor_dist.query.lookup import CaseLookup
-from kleor_dist.query.outputs import require_safe_output
+from kleor_dist.query.outputs import Output, safe_output
 from kleor_dist.store.fs import Location, absolute
 from kleor_dist.threads import cached_property
 
@@ -17,12 +17,10 @@ if TYPE_CHECKING:
 _TABLE_ROWS = 2**18
 
 
-def audit_files(folder: Location, lookup: CaseLookup) -> tuple[str, str]:
+def audit_files(folder: Location, lookup: CaseLookup) -> tuple[Output, Output]:
     """The table and the page, if they may be written there."""
     table, page = (f"{absolute(folder)}/audit.{ending}" for ending in ("parquet", "html"))
-    require_safe_output(table, lookup)
-    require_safe_output(page, lookup)
-    return table, page
+    return safe_output(table, lookup), safe_output(page, lookup)
 
 
 class Border(NamedTuple):

@@ -7,7 +7,7 @@ import numpy.typing as npt
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.limits import MAX_PLOT_CASES, require_choice, require_report_length
-from kleor_dist.query.outputs import require_safe_output
+from kleor_dist.query.outputs import safe_output
 from kleor_dist.report import wording
 from kleor_dist.report.lines import KINDS, kind_of
 from kleor_dist.report.results import Results
@@ -218,8 +218,8 @@ class Explanation:
         from kleor_dist.report.pages import write_report
 
         require_report_length(len(self), self.rows.shape[1])
-        require_safe_output(out, self._lookup)
-        write_report(out, self._lookup, self._results.method, self._results.lines())
+        page = safe_output(out, self._lookup)
+        write_report(page, self._lookup, self._results.method, self._results.lines())
 
     @cached_property
     def _all_ids(self) -> np.ma.MaskedArray:

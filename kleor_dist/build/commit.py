@@ -1,5 +1,7 @@
 """Publishing a version, unless the current one is the same."""
 
+from msgspec.structs import replace
+
 from kleor_dist.build.plan import StoreState
 from kleor_dist.store import versions
 from kleor_dist.store.fs import Storage
@@ -19,4 +21,9 @@ def commit(
             record_rerun(storage, base, Rerun(report=report, fingerprints=touched))
             return base if versions.read_history(storage).latest == base.version else None
     lists = base.shard_lists if base else ()
-    return versions.publish(storage, store.next_version, contents, report, lists)
+    # A file's name can be a person's. A manifest would keep it until a later change of the cases.
+    lasting = replace(report, passed_over={})
+    manifest = versions.publish(storage, store.next_version, contents, lasting, lists)
+    if manifest and report.passed_over:
+        record_rerun(storage, manifest, Rerun(report=report, fingerprints={}))
+    return manifest

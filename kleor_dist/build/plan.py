@@ -233,7 +233,8 @@ def _require_most_rows(base: Contents | None, request: BuildRequest, rows: int) 
     if base and rows < base.rows / 2 and not request.options["allow_shrink"]:
         raise SourceChanged(
             f"The source has shrunk from {base.rows:,} cases to {rows:,}. If that is "
-            "meant, and not a dead mount, pass allow_shrink=True (--allow-shrink)."
+            "meant, and not a dead mount or a moved folder, pass allow_shrink=True "
+            "(--allow-shrink)."
         )
     if rows or not base:
         request.require_rows(rows)

@@ -103,7 +103,8 @@ def _prepare_store(storage: Storage, request: BuildRequest, plan: Plan) -> None:
     is_new = plan.store.next_version == 1
     if is_new and isinstance(storage, Disk) and isinstance(plan.source, FileSource):
         storage.make_folder()
-        narrow_to_readers(storage.url, [*plan.source.local_paths(), *request.local_role_files])
+        paths = plan.source.local_paths()
+        narrow_to_readers(storage.url, paths and [*paths, *request.local_role_files])
     versions.ensure_groups(storage)
     if is_new or sum(part.extent.rows for part in plan.parts) > _ROWS_QUICKLY_READ:
         require_atomic_create(storage)

@@ -44,4 +44,7 @@ def restore(arguments: Namespace) -> None:
 def gc(arguments: Namespace) -> None:
     """Free what no kept version needs."""
     keep = {} if arguments.keep_days is None else {"keep_days": arguments.keep_days}
-    shared.show(kd.gc(arguments.store, **keep)._asdict(), arguments)
+    freed = kd.gc(arguments.store, **keep)._asdict()
+    if not arguments.json:
+        freed = {name + " freed" * (name != "postponed"): each for name, each in freed.items()}
+    shared.show(freed, arguments)

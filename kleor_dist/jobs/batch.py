@@ -16,7 +16,7 @@ from kleor_dist.limits import require_report_length
 from kleor_dist.options import FileOptions, checked, options_of, takes
 from kleor_dist.query.methods import METHODS
 from kleor_dist.query.options import ExplainFilesOptions
-from kleor_dist.query.outputs import require_apart, require_safe_output
+from kleor_dist.query.outputs import Output, require_apart, safe_output
 from kleor_dist.query.reading import QueryFiles, query_reading
 from kleor_dist.query.run import Answered
 from kleor_dist.report.lines import Line
@@ -86,7 +86,7 @@ def explain_files(
     own = {name: value for name, value in given.items() if name in options_of(FileOptions)}
     size = ShardSize(feature_bytes=options["k"] * _BYTES_PER_RESULT)
     reading = query_reading(catalog.contents, named, own)
-    require_safe_output(out, index.lookup)
+    output = safe_output(out, index.lookup)
     files = QueryFiles.open(catalog, queries, reading, size)
     fingerprints = (part.extent.fingerprint for part in files.parts)
     require_apart(out, "queries", [*map(absolute, queries)], reading.format, fingerprints)
@@ -99,7 +99,7 @@ def explain_files(
     if count < total:
         batches = _sampled(batches, np.arange(count) * total // count)
     write = _write_page if as_page else _write_table
-    return Explained(count, *write(index, _counted(batches, count), out, options))
+    return Explained(count, *write(index, _counted(batches, count), output, options))
 
 
 def is_page(out: Location) -> bool:
@@ -142,7 +142,7 @@ def _counted(batches: Iterator[_QueryBatch], total: int) -> Iterator[_QueryBatch
 
 
 def _write_table(
-    index: Index, batches: Iterator[_QueryBatch], out: Location, options: ExplainFilesOptions
+    index: Index, batches: Iterator[_QueryBatch], out: Output, options: ExplainFilesOptions
 ) -> tuple[int, int]:
     checkpoints, schema = Checkpoints(out), None
     unanswered = resumed = 0
@@ -164,7 +164,7 @@ def _write_table(
 
 
 def _write_page(
-    index: Index, batches: Iterator[_QueryBatch], out: Location, options: ExplainFilesOptions
+    index: Index, batches: Iterator[_QueryBatch], out: Output, options: ExplainFilesOptions
 ) -> tuple[int, int]:
     from kleor_dist.report.pages import write_report
 

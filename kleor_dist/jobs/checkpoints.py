@@ -16,18 +16,18 @@ import pyarrow as pa
 
 from kleor_dist.errors import StorageError
 from kleor_dist.kernels.candidates import Work
+from kleor_dist.query.outputs import Output
 from kleor_dist.query.rounds import Answer
 from kleor_dist.query.run import Answered
-from kleor_dist.store.fs import Location, open_parent, open_storage, read_bytes
+from kleor_dist.store.fs import open_storage, read_bytes
 from kleor_dist.store.fs.disk import Disk
 
 
 class Checkpoints:
     """The answers to each batch of queries, in a hidden folder beside the output."""
 
-    def __init__(self, out: Location) -> None:
-        parent, name = open_parent(out)
-        self._storage = open_storage(f"{parent.url}/.{name}.partial")
+    def __init__(self, out: Output) -> None:
+        self._storage = open_storage(f"{out.folder.url}/.{out.name}.partial")
 
     def save(self, key: str, answered: Answered) -> None:
         answer, classes, unknown = answered
@@ -54,8 +54,8 @@ class Checkpoints:
 class TableSpool:
     """Tables in a file that has no name, and so goes with the process however that ends."""
 
-    def __init__(self, out: Location) -> None:
-        parent, _ = open_parent(out)
+    def __init__(self, out: Output) -> None:
+        parent = out.folder
         self._folder, self._sizes = tempfile.gettempdir(), list[int]()
         if isinstance(parent, Disk):  # There is room where the output goes.
             parent.make_folder()

@@ -8,9 +8,9 @@ import jinja2
 
 from kleor_dist.query.lookup import CaseLookup
 from kleor_dist.query.methods import Method
+from kleor_dist.query.outputs import Output
 from kleor_dist.report import drawings, wording
 from kleor_dist.report.lines import Line, kind_of
-from kleor_dist.store.fs import Location, open_parent
 from kleor_dist.store.summary import scaling_of
 
 
@@ -51,7 +51,7 @@ def facts(lookup: CaseLookup) -> list[str]:
     ]
 
 
-def write_report(out: Location, lookup: CaseLookup, method: Method, lines: Iterable[Line]) -> None:
+def write_report(out: Output, lookup: CaseLookup, method: Method, lines: Iterable[Line]) -> None:
     page = render(
         "report",
         facts=[method.name, *facts(lookup)],
@@ -65,10 +65,8 @@ def render(template: str, **values: Any) -> Iterator[str]:
     return _environment().get_template(f"{template}.html").generate(**values)
 
 
-def write_page(out: Location, pieces: Iterator[str]) -> None:
-    """The page appears whole or not at all."""
-    storage, name = open_parent(out)
-    storage.write(name, (piece.encode(errors="replace") for piece in pieces))
+def write_page(out: Output, pieces: Iterator[str]) -> None:
+    out.write(piece.encode(errors="replace") for piece in pieces)
 
 
 @cache

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from kleor_dist.errors import InvalidInput
+from kleor_dist.query.outputs import Output
 from kleor_dist.schema.records import Kind
 from kleor_dist.store.fs import Location, open_parent
 
@@ -96,9 +97,8 @@ def table_format(out: Location) -> TableFormat:
     raise InvalidInput(f"Cannot write {name}: the name must end in {', '.join(_FORMATS)} or .html.")
 
 
-def write_tables(out: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+def write_tables(out: Output, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     """Write tables as one file, which appears whole or not at all. Holds one table at a time."""
-    storage, name = open_parent(out)
     pending = io.BytesIO()
 
     def drain() -> bytes:
@@ -108,13 +108,13 @@ def write_tables(out: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -
         return content
 
     def chunks() -> Iterator[bytes]:
-        with table_format(out)(pending, schema) as write:
+        with table_format(out.name)(pending, schema) as write:
             for table in tables:
                 write(_cast(table, schema))
                 yield drain()
         yield drain()
 
-    storage.write(name, chunks())
+    out.write(chunks())
 
 
 def _cast(table: pa.Table, schema: pa.Schema) -> pa.Table:

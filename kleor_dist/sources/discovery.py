@@ -129,11 +129,12 @@ def each_once(real_locations: Mapping[str, str]) -> tuple[list[str], dict[str, s
 def would_find(locations: Iterable[str], given_format: str | None, url: str) -> bool:
     """Whether these would take in a file at `url`, be it there yet or not."""
     parent, _, name = url.rpartition("/")
-    spellings = {real_location(url), f"{real_location(parent or '/')}/{name}"}
+    spellings = {url, real_location(url), f"{real_location(parent or '/')}/{name}"}
     for location in (each for place in locations for each in expand_braces(place)):
         folder, pattern, literal = plan_search(location, given_format)
-        top = real_location(f"{folder}/{pattern}" if literal else folder or "/").rstrip("/")
-        for path in (each[len(top) + 1 :] for each in spellings if is_within(each, top)):
+        named = f"{folder}/{pattern}" if literal else folder
+        tops = {named, real_location(named or "/").rstrip("/")}
+        for path in (s[len(top) + 1 :] for s in spellings for top in tops if is_within(s, top)):
             if literal or (
                 path_matches(path, pattern)
                 and format_of(path, given_format)
@@ -141,6 +142,18 @@ def would_find(locations: Iterable[str], given_format: str | None, url: str) -> 
             ):
                 return True
     return False
+
+
+def through_links(
+    url: str, locations: Sequence[str], given_format: str | None, files: Iterable[str]
+) -> list[str]:
+    """The names that a new file would have in a source, through the folders of its `files`."""
+    searches = [plan_search(e, given_format) for place in locations for e in expand_braces(place)]
+    if not searches or "://" in url:
+        return []
+    root, (parent, _, name) = common_folder(searches), url.rpartition("/")
+    folders = {f"{root}/{file}".rpartition("/")[0] for file in files}
+    return [f"{each}/{name}" for each in folders if real_location(each) == real_location(parent)]
 
 
 def is_within(url: str, folder: str) -> bool:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Unpack, cast
 
 import numpy as np
@@ -165,15 +164,12 @@ class FileSource:
         now = self._describe(names, self._storage.stat_all(names))
         require_same({name: self._listed[name] for name in names}, now)
 
-    def local_paths(self) -> set[str]:
-        """The files that were listed, and the source's own folders that they lie in."""
+    def local_paths(self) -> Sequence[str] | None:
+        """The files that were listed, and the folders that were searched; None in a bucket."""
         if not isinstance(self._storage, Disk):
-            return set()
-        files = [f"{self._root}/{name}" for name in self._listed]
-        searched = [search.folder for search in self._searches if not search.literal]
-        folders = {up for near in set(map(os.path.dirname, files)) for up in _and_above(near)}
-        own = [up for up in folders if any(discovery.is_within(up, top) for top in searched)]
-        return {*files, *own}
+            return None
+        searched = [search.folder or "/" for search in self._searches if not search.literal]
+        return [*searched, *(f"{self._root}/{name}" for name in self._listed)]
 
     def has(self, file: str) -> bool:
         return bool(self._storage.stat(file)) or not open_storage(f"{self._root}/{file}").is_empty()
@@ -227,10 +223,6 @@ class FileSource:
     def _settle_shape(self, reader: Reader) -> None:
         shape = reader.settled_shape() if isinstance(reader, Images) else None
         self.reading = replace(self.reading, image_shape=shape)
-
-
-def _and_above(folder: str) -> Iterator[str]:
-    return map(str, [Path(folder), *Path(folder).parents])
 
 
 def sort_roles(roles: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, np.ndarray]]:

@@ -56,7 +56,8 @@ def restore_version(storage: Storage, version: int) -> Manifest:
 def collect_garbage(storage: Storage, keep_days: float) -> Collected:
     if not (isinstance(keep_days, Real) and float(keep_days) >= 0):
         raise InvalidInput(f"keep_days must be 0 or more, not {keep_days!r}.")
-    versions.open_manifest(storage)  # Only a store that this release understands is touched.
+    if not versions.awaits_first_version(storage):  # A killed first build has left cases too.
+        versions.open_manifest(storage)  # Only a store that this release understands is touched.
     with Lease(storage, "gc") as lease:
         if lease.is_held("write"):
             return Collected(postponed=True)
@@ -88,7 +89,8 @@ def collect_garbage(storage: Storage, keep_days: float) -> Collected:
 def _needed_paths(storage: Storage, kept: list[int]) -> Iterator[str]:
     yield from versions.group_files()
     yield from map(versions.manifest_path, kept)
-    yield from _paths_of(versions.read_manifest(storage, kept[-1]))
+    if kept:
+        yield from _paths_of(versions.read_manifest(storage, kept[-1]))
     for number in kept[:-1]:
         # One that can no longer be opened needs nothing, and must not stop `gc` for a week.
         with suppress(DamagedStore, VersionCollected):

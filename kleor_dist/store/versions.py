@@ -65,13 +65,19 @@ def read_history(storage: Storage) -> History:
     return History(written, sorted({*kept, max(written)}) if written else [])
 
 
+def awaits_first_version(storage: Storage) -> bool:
+    return _has_our_root(storage) and not read_history(storage).latest
+
+
+def _has_our_root(storage: Storage) -> bool:
+    return bool(storage.stat("zarr.json")) and read_bytes(storage, "zarr.json") == _ROOT_METADATA
+
+
 def require_store_or_nothing(storage: Storage) -> None:
     # Emptiness is asked first, as a racing first build writes the marker before all else.
     if storage.is_empty():
         return
-    if storage.stat("zarr.json") and read_bytes(storage, "zarr.json") == _ROOT_METADATA:
-        return
-    if not read_history(storage).latest:
+    if not (_has_our_root(storage) or read_history(storage).latest):
         raise UnsupportedStore(
             f"{storage.url} holds something other than a kleor_dist store; choose another path."
         )
@@ -183,7 +189,7 @@ def reading_version(storage: Storage, version: int, writer: str = "") -> Iterato
             raise
         raise VersionCollected(
             f"Version {version} of {storage.url} {fate}; "
-            "call refresh() or open the current version."
+            "use a version that `kleor info` lists, or in a running program call refresh()."
         ) from None
 
 

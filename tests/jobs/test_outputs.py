@@ -73,3 +73,20 @@ def test_a_moved_source(kleor, store, tmp_path, monkeypatch):
     with pytest.raises(kd.KleorError, match="--source"):
         index.audit("label").save("b")
     assert len(pd.read_parquet("b/audit.parquet")) == 12
+
+
+def test_nor_may_it_join_a_linked_sub_folder(places, kleor, tmp_path):
+    (tmp_path / "past/b.csv").unlink()
+    (tmp_path / "past/more").symlink_to("../elsewhere")
+    kleor("index", "past", "store")
+    assert "join" in kleor("explain", "store", "new", "--out", "elsewhere/c.csv", status=2)
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://bucket//a.csv", "s3://bucket/x/../a.csv", "s3:/bucket/a.csv"]
+)
+def test_a_key_that_could_have_two_names_is_never_written(places, kleor, url, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    assert url in kleor("explain", "store", "new", "--out", url, status=2)
+    assert url in kleor("index", "past", url, status=2)

@@ -99,3 +99,21 @@ def test_nor_in_the_draft_of_a_manifest(source, store):
     build_in(source, store)
     kd.gc(store, keep_days=0)
     assert files_holding(store, TRACES) == []
+
+
+def test_nor_in_the_name_of_a_file_that_was_passed_over(source, store):
+    (stray := source / "Zebedee.pdf").touch()
+    build_in(source, store)
+    assert "Zebedee.pdf" in kd.open_index(store).info()["left_out"]
+    stray.unlink()
+    build_in(source, store)
+    assert files_holding(store, [b"Zebedee.pdf"]) == []
+
+
+def test_nor_in_what_a_failed_first_build_left(source, store, monkeypatch):
+    monkeypatch.setattr("kleor_dist.build.run.commit", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        build_in(source, store)
+    assert files_holding(store, TRACES)
+    kd.gc(store, keep_days=0)
+    assert files_holding(store, TRACES) == []

@@ -100,3 +100,15 @@ def test_what_is_dated_in_the_future_holds_nothing_up(built):
     built.build()
     assert kd.gc(built.store, keep_days=0).versions == (1,)
     assert (built.stored("leases/*"), len(built.stored("partitions/*"))) == ([], 2)
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_closed_folder_above_the_source_closes_the_store_and_outputs(tmp_path, linked):
+    (tmp_path / "home").mkdir(0o700)
+    (source := tmp_path / "home/data").mkdir()
+    (source / "a.csv").write_text("x,targets\n1,0\n2,1\n")
+    (tmp_path / "link").symlink_to(source)
+    index = kd.build_index(tmp_path / "link" if linked else source, tmp_path / "store")
+    assert modes(tmp_path / "store") == {0o700, 0o600}
+    index.explain(source).save_report(tmp_path / "report.html")
+    assert modes(tmp_path / "report.html") == {0o600}

@@ -17,6 +17,7 @@ __all__ = [
     "open_store",
     "read_bytes",
     "real_location",
+    "require_plain_key",
     "require_utf8",
 ]
 
@@ -28,6 +29,8 @@ def absolute(location: Location) -> str:
     if not isinstance(location, str | os.PathLike):
         raise InvalidInput(f"Expected a path or an s3:// URL, not {type(location).__name__}.")
     text = os.fspath(location)
+    if text.startswith("s3:/") and "://" not in text:
+        raise InvalidInput(f"{text} lacks a slash; write s3://BUCKET/PATH.")
     if "://" not in text:
         text = os.path.abspath(os.path.expanduser(text))
     require_utf8(text)
@@ -60,8 +63,15 @@ def open_storage(location: Location) -> Storage:
     return Bucket(url)
 
 
+def require_plain_key(url: str) -> None:
+    """Of a place to write to. Some servers tidy a key, so that it would have two names."""
+    if url.startswith("s3://") and {"", ".", ".."} & set(url.split("/")[2:]):
+        raise InvalidInput(f"{url} has an empty or dotted part; write it without //, . or ..")
+
+
 def open_store(location: Location) -> Storage:
     storage = open_storage(location)
+    require_plain_key(storage.url)
     return Disk(storage.url, is_store=True) if isinstance(storage, Disk) else storage
 
 

@@ -42,6 +42,7 @@ class _Entry(NamedTuple):
 class Disk:
     url: str
     is_store: bool = False  # Then all that is written gets the permissions of its top folder.
+    widest: int = 0o666  # Otherwise, the mode of a new file before the umask
 
     def stat(self, path: str) -> FileInfo | None:
         status = self._status(path)
@@ -210,7 +211,7 @@ class Disk:
                 self._make_folder(target.parent)
                 access = Access.of(self.url if self.is_store else target)
                 # Private at first, as whoever opens a file can go on reading it.
-                private = partial(os.open, mode=0o600 if access else 0o666)
+                private = partial(os.open, mode=0o600 if access else self.widest)
                 with open(draft, "xb", opener=private) as file:
                     if access:
                         access.for_files.give(file.fileno())

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from kleor_dist.errors import StorageError
@@ -37,11 +38,17 @@ class Access(NamedTuple):
             os.chmod(target, mode)
 
 
-def narrow_to_readers(folder: str, sources: Iterable[str]) -> None:
-    """Shut the group or the others out of a folder, unless they can read all these paths."""
+def narrow_to_readers(folder: str, sources: Iterable[str] | None) -> None:
+    """Shut the group or the others out of a folder, unless they can read all these paths.
+
+    With None, who can read the source is unknown, so both are shut out.
+    """
     own = os.stat(folder)
-    mode = stat.S_IMODE(own.st_mode)
-    for source in map(os.stat, sources):
+    mode = stat.S_IMODE(own.st_mode) & ~(stat.S_IRWXG | stat.S_IRWXO if sources is None else 0)
+    paths = {Path(each).resolve() for each in sources or ()}
+    # A folder on the way to a source shuts people out too; one that the store is in does already.
+    above = {up for near in {p.parent for p in paths} for up in (near, *near.parents)}
+    for source in map(os.stat, paths | above.difference(Path(folder).resolve().parents)):
         others = stat.S_IXOTH if stat.S_ISDIR(source.st_mode) else stat.S_IROTH
         group = others << 3 if source.st_gid == own.st_gid else others
         mode &= ~(0 if source.st_mode & others else stat.S_IRWXO)
