@@ -15,6 +15,7 @@ from benchmarks import timing, workloads
 MODULES = {
     "search": ["headlines", "shapes", "methods"],
     "interfaces": ["explainers", "command_line", "building", "projecting"],
+    "projection": ["decoding", "keras_models", "torch_model", "sentences", "classifier"],
     "sources": ["tables", "images"],
     "reindex": ["no_op", "append", "appends", "small_appends", "small_table_appends", "shards"],
     "scaling": ["two_projecting", "two_searching", "ten_million", "out_of_core", "million_queries"],

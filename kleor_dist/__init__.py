@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         AttributionProjection,
         HadamardProjection,
         LatentSpaceProjection,
+        PretrainedProjection,
         Projection,
     )
     from kleor_dist.sources.custom import ShardedSource
@@ -33,6 +34,7 @@ __all__ = [
     "KLEORSimMiss",
     "KleorError",
     "LatentSpaceProjection",
+    "PretrainedProjection",
     "Projection",
     "ShardedSource",
     "build_index",

@@ -11,7 +11,10 @@ from kleor_dist.execution import runner_for
 from kleor_dist.execution.runners import Runner, run_all
 from kleor_dist.index import Index
 from kleor_dist.kernels.distance_names import distance_name
-from kleor_dist.models.stored import GivenProjection, require_same_projection
+from kleor_dist.models.base import ModelOptions
+from kleor_dist.models.classifiers.stored import GivenClassifier, require_same_classifier
+from kleor_dist.models.given import GivenProjection
+from kleor_dist.models.stored import recorded_options, require_same_projection
 from kleor_dist.options import takes
 from kleor_dist.query.fetching import reopen_source
 from kleor_dist.query.run import Runtime
@@ -37,8 +40,9 @@ def build_index(
     An option that is left out keeps its value from the last build; to clear one, give None.
 
     Args:
-        source: An array, a data frame or a list of dicts; a `ShardedSource`; or a file, a folder,
-            a glob pattern or a list of these, perhaps as `Files`.
+        source: An array, a data frame, or a list of dicts, sentences or images; a PyTorch or
+            Hugging Face dataset; a `ShardedSource`; or a file, a folder, a glob pattern or a list
+            of these, perhaps as `Files`.
         store: A path or `s3://` URL that is free or holds an earlier build.
         client: A `distributed.Client` to work on; by default, this process's threads.
         device: `"cpu"`, `"cuda"`, or `"auto"`, which searches on the GPU of a Dask-CUDA worker.
@@ -50,6 +54,7 @@ def build_index(
     Raises:
         InvalidInput: An option or a value cannot be used or is ambiguous; or the last build was
             given values or a callable, and this one is not.
+        ModelError: The model, its transform or the classifier raised an exception.
         NotFound: The source has no files.
         SourceChanged: It has lost over half its cases, or changed while it was being read.
         UnsupportedStore: The path holds something else.
@@ -64,7 +69,9 @@ def build_index(
     manifest, report, opened, request = build(runner, storage, source, options, device)
     catalog, distance = Catalog(storage, manifest), request.options["distance"]
     log_surprises(catalog, report)
-    runtime = Runtime(runner, request.projection, distance if callable(distance) else None)
+    runtime = Runtime(
+        runner, request.projection, distance if callable(distance) else None, request.classifier
+    )
     # Files can be found again, and without a projection the store has the cases.
     kept = opened if request.projection.projects and not opened.locations else None
     return Index(runtime, catalog, kept, report)
@@ -101,6 +108,7 @@ def open_index(
     projection: Any = None,
     preprocess: Any = None,
     distance: Any = None,
+    classifier: Any = None,
     source: Any = None,
     client: Any = None,
     device: str = "auto",
@@ -110,9 +118,12 @@ def open_index(
     Args:
         store: Its path or `s3://` URL.
         version: The number of a version that it keeps.
-        projection: The callable that it was built with. A Keras model is in the store already.
+        projection: The callable that it was built with. The store holds a Keras model, and
+            names a pretrained one.
         preprocess: The function that it was built with, if any; its model is then needed too.
         distance: The callable that it was built with, if any.
+        classifier: The one that it was built with, or its joblib file, to predict the queries'
+            classes. It is checked against a sample.
         source: Where `Index.cases` finds the cases, if they were an array or have moved.
         client: A `distributed.Client` to search on; by default, this process's threads.
         device: As for `build_index`.
@@ -123,7 +134,7 @@ def open_index(
     Raises:
         NotFound: There is no such store or version.
         UnsupportedStore: The path holds something else, or a store of a newer format.
-        InvalidInput: The projection or the distance is not the one that it was built with.
+        InvalidInput: The projection, classifier or distance is not the one that it was built with.
 
     Example:
         >>> kd.open_index("loans.zarr").columns
@@ -131,20 +142,26 @@ def open_index(
     """
     storage = open_store(store)
     catalog = Catalog(storage, versions.open_manifest(storage, version))
-    if (stored := catalog.contents.projection) and projection is not None:
-        preprocess = preprocess or stored.preprocess
-    given, runner = (
-        GivenProjection.of(projection, None, device, preprocess),
-        _runner(client, device),
+    contents, runner = catalog.contents, _runner(client, device)
+    options = (
+        ModelOptions(device)
+        if projection is None
+        else recorded_options(contents.projection, device)
+    )
+    given = GivenProjection.of(
+        projection, None, options._replace(preprocess=preprocess or options.preprocess)
     )
     if projection is not None:
-        require_same_projection(storage, stored, given)
+        require_same_projection(storage, contents, given)
+    if predictor := GivenClassifier.of(classifier):
+        require_same_classifier(storage, contents, predictor)
     if distance is not None and distance_name(distance) != catalog.contents.distance:
         raise InvalidInput(
             f"This index measures by {catalog.contents.distance}; to change that, build it again."
         )
     cases = None if source is None else reopen_source(catalog.contents, source)
-    return Index(Runtime(runner, given, distance if callable(distance) else None), catalog, cases)
+    runtime = Runtime(runner, given, distance if callable(distance) else None, predictor)
+    return Index(runtime, catalog, cases)
 
 
 def restore(store: Location, version: int) -> int:

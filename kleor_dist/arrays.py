@@ -1,6 +1,7 @@
 """Small operations on NumPy arrays that every layer needs."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -32,12 +33,19 @@ def digest(*parts: object) -> str:
     """A 128-bit name for arrays, buffers, and plain values with a stable `repr`."""
     hasher = xxhash.xxh3_128()
     for part in parts:
-        if isinstance(part, np.ndarray):
+        if isinstance(part, np.ndarray) and part.dtype.hasobject:
+            hasher.update(repr(part.tolist()).encode())
+        elif isinstance(part, np.ndarray):
             hasher.update(repr((part.dtype.str, part.shape)).encode())
             hasher.update(raw_bytes(part))
         else:
             hasher.update(part if isinstance(part, bytes | memoryview) else repr(part).encode())
     return hasher.hexdigest()
+
+
+def object_array(items: Sequence[Any]) -> np.ndarray:
+    """Flat, whatever the items are."""
+    return np.fromiter(items, object, len(items))
 
 
 def spans(total: int, step: int) -> list[slice]:

@@ -57,6 +57,10 @@ class ClusterError(KleorError, RuntimeError):
     """Workers that are absent, unfit or failing."""
 
 
+class ModelError(KleorError, RuntimeError):
+    """An exception of the user's model, transform or classifier, which is its `__cause__`."""
+
+
 class DeviceError(KleorError, RuntimeError):
     """A GPU that was asked for and cannot be used."""
 

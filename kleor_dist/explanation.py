@@ -113,6 +113,11 @@ class Explanation:
         return self._catalog.targets(self.nun_rows)
 
     @property
+    def confidence(self) -> np.ma.MaskedArray:
+        """(n,) the model's probability of each query's class; masked unless it gave one."""
+        return np.ma.masked_invalid(self._results.answered.confidence)
+
+    @property
     def labels(self) -> np.ma.MaskedArray:
         return self._catalog.labels(self.rows)
 
@@ -197,6 +202,8 @@ class Explanation:
                 f"queries must be positions from 0 to {len(self) - 1}, with at most "
                 f"{MAX_PLOT_CASES} cases between them; for more, use save_report()."
             )
+        if self._lookup.has_text:
+            raise InvalidInput("Texts make no figure; use save_report() or to_frame().")
         axes, table = len(self._catalog.first_shard.input_shape), self._lookup.table
         fitting = {"image": axes in (2, 3), "series": not table, "table": bool(table)}
         require_choice(

@@ -8,6 +8,7 @@ import numpy.typing as npt
 from kleor_dist.audit import Audit
 from kleor_dist.errors import InvalidInput
 from kleor_dist.explanation import Explanation
+from kleor_dist.models.classifiers.stored import require_same_classifier
 from kleor_dist.models.stored import require_same_projection
 from kleor_dist.options import checked, takes
 from kleor_dist.query.audit import audit_cases
@@ -146,7 +147,8 @@ class Index:
             This index. Earlier results keep their own version.
 
         Raises:
-            InvalidInput: That version was built with another callable than this index was given.
+            InvalidInput: That version was built with another callable or classifier than this
+                index was given.
             NotFound: There is no store there now.
 
         Example:
@@ -159,8 +161,10 @@ class Index:
         manifest = versions.open_manifest(storage)
         if manifest.writer != earlier.catalog.writer:  # Another store may have the same number.
             stored = manifest.contents.projection
-            if runtime.projection.unstorable and stored and not stored.model:
-                require_same_projection(storage, stored, runtime.projection)
+            if runtime.projection.unstorable and stored and stored.is_callable:
+                require_same_projection(storage, manifest.contents, runtime.projection)
+            if runtime.classifier and manifest.contents.classifier:
+                require_same_classifier(storage, manifest.contents, runtime.classifier)
             latest = earlier.followed_by(Catalog(storage, manifest))
             self._version, self.last_build = latest, latest.catalog.last_build()
         return self
@@ -173,7 +177,7 @@ class Index:
 
         Args:
             inputs: Queries: an array shaped like the cases, a data frame, a dict or a list of
-                dicts, paths, or `Files`.
+                dicts; sentences; one or several images; a dataset; paths, or `Files`.
             targets: Their class ids, class names, one-hot rows or scores, or a column's name. By
                 default their own column of targets, or else the predictions of the index's model.
             {options}
@@ -275,6 +279,22 @@ class Index:
             ['declined', 'approved']
         """
         return self._open.catalog.targets(rows)
+
+    def confidence(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
+        """Look up how sure the model was of each case's class.
+
+        Returns:
+            Its probability of that class; masked where a row is -1, the class was given, or the
+            model gives no probabilities.
+
+        Raises:
+            InvalidInput: A row is not in this version.
+
+        Example:
+            >>> index.confidence([0]).tolist()  # These classes were given.
+            [None]
+        """
+        return self._open.catalog.confidence(rows)
 
     def labels(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
         """Look ground truth up by row.

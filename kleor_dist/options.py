@@ -28,6 +28,10 @@ class ColumnOrFile(str):
     """In a job file: a column's name, or the place of a .npy file."""
 
 
+class Place(str):
+    """In a job file: a URL, or a path relative to the file."""
+
+
 class Text(NamedTuple):
     """How an option is written outside Python."""
 
@@ -120,6 +124,10 @@ def split(text: str) -> list[str]:
     return text.split(",")
 
 
+def name_or_number(text: str) -> str | int:
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
 def _texts(name: str, value: Any, expected: str) -> tuple[str, ...]:
     listed = [value] if isinstance(value, str | Real) else value
     if not (isinstance(listed, Collection) and all(isinstance(n, str | Real) for n in listed)):
@@ -177,6 +185,7 @@ def _parse_date_format(text: str) -> dict[str, str]:
 
 
 COLUMN = Text(ColumnOrFile, "COL")
+CLASSIFIER_FILE = Text(Place, "FILE.joblib")
 NAMES = Text(list[str], "COL,COL", split)
 SWITCH = Text(bool)
 _Codes = list[str | int | float]

@@ -7,11 +7,13 @@ from kleor_dist.models.networks import (
     HadamardProjection,
     LatentSpaceProjection,
 )
+from kleor_dist.models.pretrained.projection import PretrainedProjection
 
 __all__ = [
     "AttributionProjection",
     "HadamardProjection",
     "LatentSpaceProjection",
+    "PretrainedProjection",
     "Projection",
     "Saliency",
 ]

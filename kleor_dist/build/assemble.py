@@ -1,7 +1,7 @@
 """Putting the shards together: completing the schema, which needs them all."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -11,13 +11,16 @@ from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
 from kleor_dist.build import settings
+from kleor_dist.build.class_names import with_class_names
 from kleor_dist.build.ids import repeated_ids
 from kleor_dist.build.ingest import with_roles
 from kleor_dist.build.plan import Plan
 from kleor_dist.build.request import BuildRequest
 from kleor_dist.errors import InvalidInput
 from kleor_dist.execution.runners import InProcess, run_all
+from kleor_dist.images.recipes import PILLOW
 from kleor_dist.kernels.distance_names import CALLABLE
+from kleor_dist.models.keras.archives import rescales_pixels
 from kleor_dist.schema.inference import minus_one_is_unlabelled, require_distinct_classes
 from kleor_dist.schema.layouts import after_append, layout_keys
 from kleor_dist.schema.profiles import Profile
@@ -41,6 +44,8 @@ def assemble(
     shards = _with_given_roles(storage, plan.given_roles, shards)
     _require_agreement(shards)
     schema = _completed(storage, plan, shards)
+    schema = with_class_names(storage, request, plan, projection, schema, shards)
+    schema = replace(schema, notes=(*schema.notes, *_notes_on_the_model(request, plan, schema)))
     scalings = [""] * len(shards)
     if schema.columns and not projection:
         require_measurable(schema)
@@ -61,7 +66,33 @@ def assemble(
         schema=schema,
         profiles=profiles,
         settings=settings.as_settings(request.options),
+        classifier=plan.classifier and plan.classifier.record,
     )
+
+
+def _notes_on_the_model(request: BuildRequest, plan: Plan, schema: Schema) -> Iterator[str]:
+    given, reading = request.projection, plan.source.reading
+    if (
+        given.archive
+        and given.options.preprocess in ("0-1", "imagenet")
+        and rescales_pixels(given.archive)
+    ):
+        yield (
+            f"the model has a Rescaling layer of its own, so preprocess {given.options.preprocess} "
+            "scales the pixels twice; it most likely needs preprocess none (--preprocess none)"
+        )
+    if given.takes and given.takes.recipe and reading.resize == PILLOW:
+        yield (
+            "images are prepared as in kleor_dist 0.1, which is seldom how a model was trained, so "
+            "some predictions may not be its own. To move to its framework's way, which projects "
+            f"every case again, give resize {given.takes.recipe} (--resize {given.takes.recipe})"
+        )
+    is_predicted = (given.takes or request.classifier) and "targets" not in schema.roles
+    if is_predicted and schema.classes and len(schema.classes.names) == 1:
+        yield (
+            "every case has one class, so none has a NUN; check that the model gets its inputs as "
+            "in training (preprocess, features), and any thresholds"
+        )
 
 
 def _only_appends(base: Contents, shards: Sequence[Shard], distance: str) -> bool:
@@ -101,7 +132,7 @@ def _completed(storage: Storage, plan: Plan, shards: Sequence[Shard]) -> Schema:
     classes = _vocabulary(storage, plan, shards)
     if classes and classes.kind is KeyKind.DECIMAL and classes.look_like_amounts:
         raise InvalidInput(f"The targets have {len(classes.names):,} different values. {AMOUNTS}")
-    if classes and classes.kind is KeyKind.TEXT and plan.schema.columns:
+    if classes and classes.kind is KeyKind.TEXT and plan.schema.columns and not plan.classifier:
         require_distinct_classes(classes, plan.profile, plan.source.reading)
     unlabelled = minus_one_is_unlabelled(plan.profile, classes.names if classes else ())
     return replace(
@@ -116,7 +147,14 @@ def _vocabulary(storage: Storage, plan: Plan, shards: Sequence[Shard]) -> Vocabu
     if not shards or shards[0].classes is None:
         return None
     roles = plan.schema.roles
-    kind = roles.get("targets") or (roles["labels"] if shards[0].targets else KeyKind.WHOLE)
+    kinds = {TEXT: KeyKind.TEXT, "bool": KeyKind.FLAG}
+    kind = roles.get("targets") or kinds.get(shards[0].classes.keys.dtype, KeyKind.WHOLE)
+    if (
+        "targets" not in roles
+        and shards[0].targets
+        and not (plan.classifier or plan.schema.thresholds)
+    ):
+        kind = roles["labels"]
     width = max(shard.classes.count for shard in shards if shard.classes)
     return with_counts(Vocabulary(kind, width), _class_counts(storage, plan, shards))
 

@@ -62,7 +62,9 @@ def forecast(
     extents = [part.extent for part in plan.parts]
     counts = [(extent.shard_count, extent.rows) for extent in extents]
     if read and any(path.startswith(RECEIPTS) for path in plan.store.listing):
-        compare = Ingest.of(request, storage, plan.schema, plan.source.reading).unprojected_rows
+        compare = Ingest.of(
+            request, storage, plan.schema, plan.source.reading, plan.projection_key
+        ).unprojected_rows
         found = run_on_parts(runner, compare, plan.parts, "Comparing")
         counts = [(len(rows), sum(rows)) for rows in found]
     work = [(extent, rows) for extent, (_, rows) in zip(extents, counts, strict=True) if rows]

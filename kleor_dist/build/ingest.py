@@ -9,25 +9,29 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from kleor_dist.arrays import digest
+from kleor_dist.arrays import digest, spans
 from kleor_dist.build.request import BuildRequest
 from kleor_dist.errors import InvalidInput
+from kleor_dist.execution.pools import overlapped
 from kleor_dist.execution.runners import Result, Runner, run_all
 from kleor_dist.models.base import Projector, unprojected
-from kleor_dist.models.stored import SAMPLE_ROWS, Features, Sample, project
+from kleor_dist.models.classifiers.predicting import Classifier
+from kleor_dist.models.projecting import Features, project, require_readable
 from kleor_dist.schema.batches import Batch, ClassKeys
 from kleor_dist.schema.checks import NOT_FINITE, not_finite, with_stand_ins
 from kleor_dist.schema.encoding import encode
 from kleor_dist.schema.keys import classes_of_labels
+from kleor_dist.schema.predictions import ModelOutput, Predicted, Scored, predicted
 from kleor_dist.schema.ranges import measured
 from kleor_dist.schema.reading import Reading
 from kleor_dist.schema.records import Schema
 from kleor_dist.sources.base import Extent, Part, narrowed
+from kleor_dist.sources.images import advice_on_unreadable
 from kleor_dist.sources.memory import is_lazy
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Classes, Projected, Shard, StoredArray
 from kleor_dist.store.receipts import redeem, shard_receipt, write_receipt
-from kleor_dist.store.zarr_arrays import write_array
+from kleor_dist.store.zarr_arrays import read_array, write_array
 
 
 class Ingested(NamedTuple):
@@ -48,30 +52,36 @@ class PlannedPart:
 
 def run_on_parts(
     runner: Runner,
-    task: Callable[[PlannedPart], Result],
+    task: Callable[..., Result],
     parts: Sequence[PlannedPart],
     description: str,
+    together: int = 1,
 ) -> list[Result]:
+    """A task is given as many consecutive parts as go `together`."""
     if parts and is_lazy(getattr(parts[0].part, "inputs", None)):
         from dask.delayed import delayed
 
         return runner.compute(
             [delayed(task, name=None, pure=False, traverse=False)(part) for part in parts]
         )
-    tasks = [partial(task, part) for part in parts]
-    return run_all(runner, tasks, description, "cases", [part.extent.rows for part in parts])
+    groups = [parts[span] for span in spans(len(parts), together)]
+    sizes = [sum(part.extent.rows for part in group) for group in groups]
+    return run_all(runner, [partial(task, *group) for group in groups], description, "cases", sizes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ingest:
-    """The tasks of one build."""
+    """The tasks of one build. Those that only look need no more than `of` sets."""
 
     storage: Storage
     schema: Schema
     reading: Reading
-    projector: Projector
-    projection_fingerprint: str
     uses_targets: bool
+    projection_key: str
+    projector: Projector = unprojected
+    output: ModelOutput | None = None  # the model's; None if there is none
+    classifier: Classifier | None = None
+    classifier_output: ModelOutput = ModelOutput()  # noqa: RUF009
 
     @classmethod
     def of(
@@ -80,24 +90,26 @@ class Ingest:
         storage: Storage,
         schema: Schema,
         reading: Reading,
-        projector: Projector = unprojected,
+        key: str = "",
     ) -> "Ingest":
         return cls(
             storage=storage,
             schema=schema,
             reading=narrowed(reading, schema),
-            projector=projector,
-            projection_fingerprint=request.projection.fingerprint,
             uses_targets=request.projection.uses_targets,
+            projection_key=key,
         )
 
-    def sample(self, part: PlannedPart) -> Sample:
-        batch, rows = next(self._read(part)), slice(SAMPLE_ROWS)
-        inputs, targets = batch.inputs[rows].copy(), self._targets(batch)
-        targets = None if targets is None else targets[rows]
-        return Sample(
-            inputs, targets, project(self.projector, inputs, targets, batch.origin).features
-        )
+    def first_rows(self, count: int, part: PlannedPart) -> Batch:
+        """Sound ones, where there are any."""
+        batch = next(self._read(part))
+        sound = np.delete(np.arange(len(batch)), list(batch.skipped))
+        return batch.about(sound[:count] if len(sound) else np.zeros(1, np.intp))
+
+    def targets_for(self, batch: Batch) -> np.ndarray | None:
+        """Those on which the batch's features depend."""
+        usable = self.uses_targets and batch.targets is not None
+        return batch.roles["targets"].for_projection if usable else None
 
     def unprojected_rows(self, part: PlannedPart) -> list[int]:
         """The row counts of the shards that `ingest` would project. Writes nothing."""
@@ -107,8 +119,11 @@ class Ingest:
             if not self._finished(part, batch, digest(batch.inputs))
         ]
 
-    def ingest(self, part: PlannedPart) -> list[Ingested]:
-        return [self._ingest(part, batch) for batch in self._read(part)]
+    def ingest(self, *parts: PlannedPart) -> list[Ingested]:
+        """With a model, one shard is read while another is projected and a third is written."""
+        work = ((part, batch) for part in parts for batch in self._read(part))
+        each_of: Any = map if self.output is None else overlapped
+        return list(each_of(lambda pair: self._ingest(*pair), work))
 
     def _read(self, part: PlannedPart) -> Iterator[Batch]:
         for raw in part.part.read(self.reading):
@@ -129,34 +144,71 @@ class Ingest:
         if not (projected := self._finished(part, batch, input_digest)):
             projected, device = self._project(batch)
             write_receipt(self.storage, self._receipt(batch, input_digest), projected)
-        roles = batch.roles
-        if batch.images and not projected.predictions and self._labels_are_classes(batch):
+        roles, found = batch.roles, self._predicted(batch, projected)
+        if found and (self.classifier or self.schema.thresholds):
+            roles["targets"] = found.classes
+        elif not found and self._labels_are_classes(batch):
             roles["targets"] = self._label_classes(batch)
+        confidence = found.confidence if found else None
         eligible = np.delete(batch.inputs, list(batch.skipped), 0) if batch.columns else None
+        as_pictures = self.reading.model_decodes and self.reading.image_shape
         shard = Shard(
             file=part.extent.file,
             fingerprint=part.extent.fingerprint,
             offset=batch.origin.offset,
-            input_shape=batch.inputs.shape[1:],
-            input_dtype=batch.inputs.dtype.str,
+            input_shape=as_pictures or batch.inputs.shape[1:],
+            input_dtype=np.dtype(np.uint8).str if as_pictures else batch.inputs.dtype.str,
             input_digest=input_digest,
             projected=projected,
             projected_from=self._with_targets(batch, input_digest),
+            confidence=None
+            if confidence is None
+            else write_array(self.storage, "targets", confidence),
             metadata=tuple(write_array(self.storage, "labels", v) for v in batch.metadata.values()),
             columns=() if eligible is None else measured(batch.columns, eligible),
-            skipped=tuple(sorted(batch.skipped.items())),
+            skipped=tuple(sorted({**dict(projected.unreadable), **batch.skipped}.items())),
             images=self._write_image_keys(batch),
         )
         return Ingested(with_roles(self.storage, shard, roles), device)
 
+    def _predicted(self, batch: Batch, projected: Projected) -> Predicted | None:
+        """None if the classes are given, or nothing predicts them."""
+        thresholds = self.schema.thresholds
+        if self.classifier:
+            if batch.skipped:  # As its inputs do, a skipped row's frame takes a sound row's place.
+                batch = batch.about(
+                    with_stand_ins(np.arange(len(batch)), batch.skipped) % len(batch)
+                )
+            inputs, output = batch.for_classifier, self.classifier_output
+            return self.classifier.predict(inputs, batch.origin, output, thresholds)
+        if "targets" in self.schema.roles or self.output is None:
+            return None
+        read, classes, scores = (
+            partial(read_array, self.storage),
+            projected.predictions,
+            projected.scores,
+        )
+        kept = Scored(
+            ClassKeys(read(classes.keys), classes.count) if classes else None,
+            read(scores) if scores else None,
+        )
+        return predicted(self.output, kept, thresholds)
+
     def _labels_are_classes(self, batch: Batch) -> bool:
-        return batch.labels is not None and "targets" not in self.schema.roles
+        """Where nothing else gives them: of images, and under a model that has no head."""
+        serves = bool(batch.images) or self.output is not None
+        return serves and batch.labels is not None and "targets" not in self.schema.roles
 
     def _label_classes(self, batch: Batch) -> ClassKeys:
         if (lacking := np.flatnonzero(np.ma.getmaskarray(batch.roles["labels"]))).size:
+            if batch.images and not batch.images[0].isdecimal():
+                raise InvalidInput(
+                    f"{batch.origin.name}, {batch.images[lacking[0]]} has none of the labels that "
+                    "other images have; put each image in the sub-folder of its class."
+                )
             raise InvalidInput(
-                f"{batch.origin.name}, {batch.images[lacking[0]]} has none of the labels that "
-                "other images have; put each image in the sub-folder of its class."
+                f"{batch.origin.name}, row {batch.origin.offset + lacking[0]} has no label, and "
+                "the model predicts no class in its place; label or remove it, or give targets."
             )
         return classes_of_labels(batch.roles["labels"], self.schema.roles["labels"], batch.origin)
 
@@ -164,7 +216,7 @@ class Ingest:
         if not (batch.images and self.reading.for_model):
             return None  # The features are the images.
         pairs = zip(batch.inputs, batch.images, strict=True)
-        keys = [f"{digest(pixels)} {name}" for pixels, name in pairs]
+        keys = [f"{digest(image)} {name}" for image, name in pairs]
         return write_array(self.storage, "ids", np.array(keys))
 
     def _finished(self, part: PlannedPart, batch: Batch, input_digest: str) -> Projected | None:
@@ -174,32 +226,36 @@ class Ingest:
             for s in part.earlier
             if (s.offset, s.input_digest) == (batch.origin.offset, input_digest)
         )
-        return receipt or next((shard.projected for shard in same), None)
+        found = receipt or next((shard.projected for shard in same), None)
+        if found is None or (found.unreadable and not self.reading.skip_errors):
+            return None
+        # Format 1 kept no scores.
+        needs_scores = self.schema.thresholds and self.output and self.output.can_be_cut
+        return None if needs_scores and not found.scores else found
 
     def _project(self, batch: Batch) -> tuple[Projected, str]:
         if batch.columns and not self.reading.for_model:
-            found = Features(batch.inputs, None, "cpu")
+            found = Features(batch.inputs)
         else:
-            found = project(self.projector, batch.inputs, self._targets(batch), batch.origin)
-        classes = (
-            None if found.predictions is None else _write_classes(self.storage, found.predictions)
-        )
+            targets = self.targets_for(batch)
+            found = project(self.projector, batch.inputs, targets, batch.origin, self.output)
+        if not self.reading.skip_errors:
+            require_readable(batch.inputs, found.unreadable, advice_on_unreadable(self.reading))
+        classes, scores = found.scored
         return Projected(
-            write_array(self.storage, "features", found.features), classes
+            write_array(self.storage, "features", found.features),
+            None if classes is None else _write_classes(self.storage, classes),
+            None if scores is None else write_array(self.storage, "targets", scores),
+            tuple(sorted(found.unreadable.items())),
         ), found.device
 
     def _receipt(self, batch: Batch, input_digest: str) -> str:
         projected_from = self._with_targets(batch, input_digest) or input_digest
-        return shard_receipt(self.projection_fingerprint, projected_from)
+        return shard_receipt(self.projection_key, projected_from)
 
     def _with_targets(self, batch: Batch, input_digest: str) -> str:
-        targets = self._targets(batch)
+        targets = self.targets_for(batch)
         return "" if targets is None else digest(input_digest, targets)
-
-    def _targets(self, batch: Batch) -> np.ndarray | None:
-        """Those on which the batch's features depend."""
-        usable = self.uses_targets and batch.targets is not None
-        return batch.roles["targets"].for_projection if usable else None
 
 
 def with_roles(storage: Storage, shard: Shard, roles: Mapping[str, Any]) -> Shard:

@@ -1,14 +1,17 @@
 """The options of a build. `build_index`, `kleor index` and job files all take them from here."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from itertools import pairwise
+from numbers import Integral
 from typing import Annotated, Any
 
 from kleor_dist.errors import InvalidInput
+from kleor_dist.images.recipes import recipe_name
 from kleor_dist.kernels.distance_names import distance_name
 from kleor_dist.limits import MAX_WEIGHT, MAX_WIDTH, require_choice, require_count
 from kleor_dist.options import (
+    CLASSIFIER_FILE,
     COLUMN,
     NAMES,
     SWITCH,
@@ -18,6 +21,7 @@ from kleor_dist.options import (
     column_names,
     count_up_to,
     is_number,
+    name_or_number,
     one_of,
     split,
     switch,
@@ -48,6 +52,22 @@ def _thresholds(name: str, value: Any) -> tuple[float, ...] | None:
     if not (all(map(is_number, cuts)) and all(a < b for a, b in pairwise(cuts))):
         raise InvalidInput(f"{name} must be numbers in rising order, not {value!r}.")
     return tuple(map(float, cuts)) or None
+
+
+def _class_names(name: str, value: Any) -> tuple[Any, ...] | None:
+    listed = isinstance(value, Collection) and not isinstance(value, str | Mapping | Set)
+    names = [getattr(each, "item", lambda e=each: e)() for each in value] if listed else [None]
+    if not all(isinstance(each, str | int) and each != "" for each in names):
+        raise InvalidInput(f"{name} must be a list of names in order, not {value!r}.")
+    if len(set(map(str, names))) < len(names):
+        raise InvalidInput(f"{name} has a name twice; give each class its own.")
+    return tuple(names) or None
+
+
+def _output(name: str, value: Any) -> str | int:
+    if isinstance(value, bool) or not isinstance(value, str | Integral):
+        raise InvalidInput(f"{name} must be a name or a number, not {value!r}.")
+    return value if isinstance(value, str) else int(value)
 
 
 def _distance(name: str, value: Any) -> Any:
@@ -94,10 +114,39 @@ class BuildOptions(FileOptions, total=False):
         Sequence[float] | None,
         Option(
             None,
-            "Cut targets that are amounts or probabilities into the classes 0, 1 and so on. A "
-            "value that equals a threshold is in the class below it.",
+            "Cut amounts or probabilities, be they the targets or a model's output, into the "
+            "classes 0, 1 and so on. A value that equals a threshold is in the class below it.",
             Text(list[float], "X,X", lambda text: [float(each) for each in split(text)]),
             _thresholds,
+        ),
+    ]
+    class_names: Annotated[
+        Sequence[str | int] | None,
+        Option(
+            None,
+            "In the order of the model's outputs. By default the model's own, or else the class "
+            "folders' if the predictions bear them out.",
+            Text(list[str | int], "NAME,NAME", split),
+            _class_names,
+        ),
+    ]
+    classifier: Annotated[
+        Any,
+        Option(
+            None,
+            "Gives the classes from a table's raw columns: a scikit-learn, XGBoost or LightGBM "
+            "model or its joblib file, or a function of a data frame. No store holds it.",
+            CLASSIFIER_FILE,
+        ),
+    ]
+    output: Annotated[
+        str | int | None,
+        Option(
+            None,
+            "Which of the model's outputs gives the class: a name or a number; of one output, a "
+            "column; argmax for the largest value; or none if the model gives only features.",
+            Text(str | int, "NAME", name_or_number),
+            _output,
         ),
     ]
     features: Annotated[
@@ -165,6 +214,16 @@ class BuildOptions(FileOptions, total=False):
             "first image's size.",
             Text(list[int], "HxW[xC]", lambda text: tuple(map(int, text.lower().split("x")))),
             _image_size,
+        ),
+    ]
+    resize: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            None,
+            "How images were brought to size in training: bilinear, nearest or antialias, perhaps "
+            "with crop or pad; torchvision; or pillow. By default as the model's framework does.",
+            Text(str | list[str], "HOW"),
+            recipe_name,
         ),
     ]
     distance: Annotated[

@@ -5,23 +5,41 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from kleor_dist.build.ingest import Ingest, PlannedPart, run_on_parts
+from msgspec.structs import replace
+
+from kleor_dist.build.ingest import Ingest, PlannedPart
+from kleor_dist.build.inputs import require_usable_images
 from kleor_dist.build.request import BuildRequest
-from kleor_dist.build.survey import list_source, settle_schema, survey_files
+from kleor_dist.build.survey import SourceFiles, list_source, settle_schema
+from kleor_dist.build.trials import Trials
 from kleor_dist.errors import InvalidInput, SourceChanged
 from kleor_dist.execution.runners import Runner
 from kleor_dist.kernels.distance_names import CALLABLE
+from kleor_dist.models.classifiers.predicting import Classifier
+from kleor_dist.models.classifiers.stored import (
+    ClassifierSample,
+    GivenClassifier,
+    is_same_classifier,
+)
+from kleor_dist.models.outputs import require_clear
 from kleor_dist.models.stored import Sample, require_same_projection
 from kleor_dist.schema.encoding import encode_given
 from kleor_dist.schema.features import metric_of
 from kleor_dist.schema.given import given_batch
 from kleor_dist.schema.profiles import Profile
 from kleor_dist.schema.records import Schema
-from kleor_dist.sources.base import Part, ShardSize, Source, Survey
+from kleor_dist.sources.base import Part, ShardSize, Source
 from kleor_dist.store import versions
 from kleor_dist.store.damage import lost_files
 from kleor_dist.store.fs import FileInfo, Storage
-from kleor_dist.store.manifest import Contents, Manifest, Shard, StoredPartition, StoredProjection
+from kleor_dist.store.manifest import (
+    Contents,
+    Manifest,
+    Shard,
+    StoredClassifier,
+    StoredPartition,
+    StoredProjection,
+)
 from kleor_dist.store.receipts import NO_PROJECTION
 from kleor_dist.store.reruns import last_run, with_fingerprints
 
@@ -47,8 +65,16 @@ class StoreState(NamedTuple):
     def base(self) -> Contents | None:
         return self.manifest.contents if self.manifest else None
 
-    def has_whole(self, holder: Shard | StoredPartition | StoredProjection) -> bool:
+    def has_whole(
+        self, holder: Shard | StoredPartition | StoredProjection | StoredClassifier
+    ) -> bool:
         return not (self.lost and any(file.path in self.lost for file in holder.files))
+
+
+class PlannedClassifier(NamedTuple):
+    record: StoredClassifier
+    sample: ClassifierSample
+    is_retrained: bool  # It answers the last build's sample differently.
 
 
 @dataclass(frozen=True)
@@ -64,7 +90,9 @@ class Plan:
     parts: list[PlannedPart]  # to be read
     projection: StoredProjection | None  # the base's, if it still serves
     sample: Sample | None  # of a projection that the store lacks, or whose sample may have left
+    projection_key: str
     feature_bytes: int  # of one projected case; 0 without a projection
+    classifier: PlannedClassifier | None
 
     @property
     def has_new_projection(self) -> bool:
@@ -75,55 +103,62 @@ def plan_build(runner: Runner, storage: Storage, request: BuildRequest, store: S
     """`store` is read before the source, so that a commit never rests on an older listing."""
     base = store.base
     source = request.open_source(storage, base)
-    fingerprints = list_source(storage, source, base)
+    asked, fingerprints = source.reading, list_source(storage, source, base)
     if fingerprints and source.reading.image_shape:
-        request.require_usable_images(source.reading.image_shape)
+        require_usable_images(source.reading, asked, request.projection)
 
     # Only the files that have changed are surveyed: the store has the others' profiles.
     earlier = _shards_of_same_files(storage, store, source, fingerprints)
-    known = _known_profiles(base, earlier)
-    surveys = survey_files(runner, source, [file for file in fingerprints if file not in known])
-    profiles = {
-        file: known[file] if file in known else surveys[file].profile
-        for file in fingerprints
-        if file in known or surveys[file].rows
-    }
-    rows = sum(shard.rows for file in known for shard in earlier[file])
-    _require_most_rows(base, request, rows + sum(survey.rows for survey in surveys.values()))
-    schema, profile = settle_schema(request, profiles)
+    files = SourceFiles(runner, source, fingerprints, _known_profiles(base, earlier))
+    rows = sum(shard.rows for file in files.known for shard in earlier[file])
+    _require_most_rows(base, request, rows + files.surveyed_rows)
+    schema, profile = settle_schema(request, files.profiles)
     _require_usable_distance(request, schema)
-    given = encode_given(given_batch(request.given_roles if profiles else {}, "The cases"), schema)
+    given = encode_given(
+        given_batch(request.given_roles if files.profiles else {}, "The cases"), schema
+    )
+    splitter = _Splitter(files, schema, request, given)
 
     earlier = _with_usable_features(store, request, schema, earlier)
-    reusable = (
+    is_alike = (
         base
         and base.shard_rows == request.options["shard_rows"]
         and schema.encodes_like(base.schema)
     )
-    unchanged = {file: earlier[file] for file in known if reusable and file in earlier}
-    surveys |= survey_files(runner, source, [file for file in known if file not in unchanged])
-    splitter = _Splitter(source, fingerprints, schema, request, given)
+    unchanged = {file: earlier[file] for file in files.known if is_alike and file in earlier}
 
-    projection, sample = _usable_projection(storage, store, request), None
-    first = next(iter(profiles), None)
-    if first is None:
+    trials = Trials(
+        runner, request, Ingest.of(request, storage, schema, source.reading), splitter.first_part
+    )
+    projection, sample, classifier = _usable_projection(storage, store, request), None, None
+    if not files.profiles:
         projection = projection and projection.without_sample()
-    elif request.projection.projects and _needs_sample(base, projection, first, unchanged):
-        survey = surveys.get(first) or survey_files(runner, source, [first])[first]
-        ingest = Ingest.of(request, storage, schema, source.reading, request.projection.projector())
-        parts = splitter.split(ShardSize(), {first: survey}, {})[:1]
-        (sample,) = run_on_parts(runner, ingest.sample, parts, "Trying the projection")
+    elif request.projection.projects and _needs_sample(base, projection, files.first, unchanged):
+        sample = trials.of_projection()
+    if sample and projection and sample.revised != projection.revised:
+        projection, earlier, unchanged = None, {}, {}
+    output = sample.output if sample else projection and projection.output
+    if output and files.profiles and not (request.classifier or "targets" in schema.roles):
+        require_clear(output, schema.thresholds)
+    if request.classifier and files.profiles:
+        classifier = _plan_classifier(storage, store, request.classifier, trials)
+    if not _keeps_classes(base, classifier):
+        unchanged = {}
+
     feature_bytes = (
         sample.features[0].nbytes if sample else projection.row_bytes if projection else 0
     )
     size = ShardSize(request.options["shard_rows"], feature_bytes)
-    parts = splitter.split(size, {f: surveys[f] for f in profiles if f not in unchanged}, earlier)
+    parts = splitter.split(
+        size, [file for file in files.profiles if file not in unchanged], earlier
+    )
     shards = [shard for each in unchanged.values() for shard in each]
     _require_one_shape(shards, parts)
+    revised = sample.revised if sample else bool(projection and projection.revised)
     return Plan(
         store=store,
         source=source,
-        profiles=profiles,
+        profiles=files.profiles,
         profile=profile,
         schema=schema,
         given_roles=given,
@@ -132,26 +167,51 @@ def plan_build(runner: Runner, storage: Storage, request: BuildRequest, store: S
         parts=parts,
         projection=projection,
         sample=sample,
+        projection_key=replace(record, revised=revised).key
+        if (record := request.projection.record)
+        else NO_PROJECTION,
         feature_bytes=feature_bytes,
+        classifier=classifier,
     )
+
+
+def _plan_classifier(
+    storage: Storage, store: StoreState, given: GivenClassifier, trials: Trials
+) -> PlannedClassifier:
+    base, chosen = store.base, trials.request.options["output"]
+    sample = trials.of_classifier(Classifier(given.estimator, chosen))
+    checkable = base and base.classifier and store.has_whole(base.classifier)
+    is_same = base and checkable and is_same_classifier(storage, base, given)
+    return PlannedClassifier(sample.record(given, chosen), sample, is_retrained=not is_same)
+
+
+def _keeps_classes(base: Contents | None, classifier: PlannedClassifier | None) -> bool:
+    """Only a file shows that a classifier is the same throughout, and not just on a sample."""
+    old = base.classifier if base else None
+    if not (old and classifier):
+        return not (old or classifier)
+    new = replace(classifier.record, sample=old.sample, sample_answers=old.sample_answers)
+    return bool(new.fingerprint) and new == old and not classifier.is_retrained
 
 
 @dataclass(frozen=True)
 class _Splitter:
-    source: Source
-    fingerprints: dict[str, str]
+    files: SourceFiles
     schema: Schema
     request: BuildRequest
     given_roles: dict[str, Any]
 
+    def first_part(self) -> PlannedPart:
+        return self.split(ShardSize(), [self.files.first], {})[0]
+
     def split(
-        self, size: ShardSize, surveys: Mapping[str, Survey], earlier: Mapping[str, list[Shard]]
+        self, size: ShardSize, names: Sequence[str], earlier: Mapping[str, list[Shard]]
     ) -> list[PlannedPart]:
         """If the projection needs the given targets, all files are read, so rows count from 0."""
-        planned, row = [], 0
-        for file, survey in surveys.items():
+        planned, row, files = [], 0, self.files
+        for file, survey in files.surveys(names).items():
             shaped = survey.shaped_by(self.schema)
-            for part in self.source.split(size, file, self.fingerprints[file], shaped):
+            for part in files.source.split(size, file, files.fingerprints[file], shaped):
                 rows, row = slice(row, row + part.extent.rows), row + part.extent.rows
                 targets = (
                     self.given_roles["targets"][rows]
@@ -209,11 +269,19 @@ def _usable_projection(
 ) -> StoredProjection | None:
     stored = store.base.projection if store.base else None
     if not (
-        stored and stored.fingerprint == request.projection.fingerprint and store.has_whole(stored)
+        store.base
+        and stored
+        and stored.fingerprint == request.projection.fingerprint
+        and store.has_whole(stored)
     ):
         return None
-    require_same_projection(storage, stored, request.projection)
-    return stored
+    require_same_projection(storage, store.base, request.projection)
+    # The same files may have moved to another folder.
+    return (
+        replace(stored, pretrained=record.pretrained)
+        if (record := request.projection.record)
+        else stored
+    )
 
 
 def _needs_sample(
@@ -223,10 +291,10 @@ def _needs_sample(
     unchanged: Container[str],
 ) -> bool:
     """A callable's sample is the source's first cases, so it must not outlast them."""
-    if base is None or projection is None:
+    if base is None or projection is None or projection.output is None:
         return True
     same_start = first in unchanged and base.shards[0].file == first
-    return not (projection.model or same_start)
+    return projection.is_callable and not same_start
 
 
 def _require_most_rows(base: Contents | None, request: BuildRequest, rows: int) -> None:

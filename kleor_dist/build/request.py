@@ -1,6 +1,5 @@
 """What a build is asked to make: the options that were given, over those that the store keeps."""
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.build import settings
+from kleor_dist.build.inputs import for_projection
 from kleor_dist.build.options import BuildOptions
 from kleor_dist.errors import InvalidInput
 from kleor_dist.kernels.distance_names import distance_name
-from kleor_dist.limits import MAX_IMAGE_PIXELS, MAX_WIDTH
-from kleor_dist.models.preprocessing import image_shape
-from kleor_dist.models.stored import GivenProjection, KeptModel, ModelFile
+from kleor_dist.models.base import ModelOptions
+from kleor_dist.models.classifiers.stored import GivenClassifier
+from kleor_dist.models.generic import Projection
+from kleor_dist.models.given import GivenProjection, ModelFile, kept_projection
 from kleor_dist.options import FileOptions, checked, options_of
 from kleor_dist.schema.given import is_npy_path
 from kleor_dist.schema.reading import ROLES, Reading
@@ -35,6 +36,7 @@ class BuildRequest:
     reading: Reading
     given_roles: dict[str, np.ndarray]  # those with a value for every case, and not a column
     projection: GivenProjection
+    classifier: GivenClassifier | None
 
     @classmethod
     def of(
@@ -48,13 +50,19 @@ class BuildRequest:
         given = {**(cases.options if isinstance(cases, Files) else {}), **given}
         given |= _own_columns(cases, given)
         checked(BuildOptions, given)  # A mistake in these comes before any missing setting.
+        kept_base = None if given.get("reset") else base
+        if isinstance(given.get("projection"), ModelFile):
+            given["projection"] = given["projection"].projection(kept_base and kept_base.projection)
+        if isinstance(given.get("projection"), Projection):
+            given = given["projection"].options | given
         kept = settings.inherited(given, base)
         values: dict[str, Any] = checked(BuildOptions, {**kept, **given})
+        classifier = GivenClassifier.of(values["classifier"])
+        options = ModelOptions(
+            device, values["preprocess"], None if classifier else values["output"]
+        )
         projection = GivenProjection.of(
-            _projection(given, storage, None if values["reset"] else base),
-            values["projection_version"],
-            device,
-            values["preprocess"],
+            _projection(given, storage, kept_base), values["projection_version"], options
         )
         roles, given_roles = sort_roles({role: values[role] for role in ROLES})
         reading = Reading(
@@ -62,14 +70,24 @@ class BuildRequest:
             features=values["features"] or (),
             categorical=values["categorical"] or (),
             metadata=values["metadata"] or (),
-            image_shape=image_shape(values["image_size"], projection.input_shape),
             skip_errors=values["on_error"] == "skip",
-            for_model=projection.projects,
+            for_classifier=classifier.estimator.columns if classifier else None,
             **{name: values[name] for name in options_of(FileOptions)},
         )
+        reading = for_projection(reading, projection, cast(BuildOptions, values), cases)
+        if options.output is not None and projection.takes is None:
+            raise InvalidInput("output chooses among a model's outputs, and there is no model.")
         if values["weights"] and projection.projects:
             raise InvalidInput("weights are for a table's own columns, and a projection has none.")
-        return cls(cases, cast(BuildOptions, values), tuple(kept), reading, given_roles, projection)
+        return cls(
+            cases,
+            cast(BuildOptions, values),
+            tuple(kept),
+            reading,
+            given_roles,
+            projection,
+            classifier,
+        )
 
     @property
     def distance(self) -> str:
@@ -98,19 +116,6 @@ class BuildRequest:
                 starts = list(dict.fromkeys(shard.file for shard in base.shards))
         return open_source(self.cases, reading, storage.url, Grouping(shard_rows, starts))
 
-    def require_usable_images(self, shape: tuple[int, ...]) -> None:
-        given = self.projection
-        if given.is_model and not given.is_preprocessed:
-            raise InvalidInput(
-                "Say which pixel range the model was trained on, as preprocess (--preprocess): "
-                '"none" for 0 to 255, "0-1", "imagenet", or from Python any function.'
-            )
-        if math.prod(shape) > (MAX_IMAGE_PIXELS if given.projects else MAX_WIDTH):
-            raise InvalidInput(
-                f"Images of shape {shape} exceed the limit of {MAX_WIDTH:,} features; "
-                "give a smaller image_size (--image-size)."
-            )
-
     def require_rows(self, rows: int) -> None:
         if rows == 0:
             raise InvalidInput("The source has no cases.")
@@ -135,10 +140,8 @@ def _own_columns(cases: Any, given: Mapping[str, Any]) -> dict[str, str]:
 
 def _projection(given: Mapping[str, Any], storage: Storage, base: Contents | None) -> Any:
     stored = base.projection if base else None
-    if isinstance(projection := given.get("projection"), ModelFile):
-        return projection.projection(stored)
     if "projection" in given or stored is None:
-        return projection
-    if stored.model is None:
+        return given.get("projection")
+    if stored.is_callable:
         raise settings.not_kept("projection", f"the {stored.description}")
-    return KeptModel(storage, stored, stored.model)
+    return kept_projection(storage, stored)

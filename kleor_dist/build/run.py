@@ -1,5 +1,6 @@
 """A build from top to bottom: request, plan, ingest, assemble, pack, commit."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -18,7 +19,7 @@ from kleor_dist.build.request import BuildRequest
 from kleor_dist.errors import DamagedStore, NoSuchColumn
 from kleor_dist.execution.runners import Runner
 from kleor_dist.log import log
-from kleor_dist.models.stored import stored_projector
+from kleor_dist.models.stored import store_projection, stored_projector
 from kleor_dist.schema.layouts import relaid_columns
 from kleor_dist.sources.base import Source
 from kleor_dist.sources.files import FileSource
@@ -32,6 +33,7 @@ from kleor_dist.store.manifest import BuildReport, Contents, Manifest, StoredPro
 
 Place = tuple[str, int]  # a shard's file and offset
 _LISTED_FILES = 20
+_MOST_PARTS_IN_A_TASK = 16
 _ROWS_QUICKLY_READ = 1000
 
 
@@ -85,7 +87,9 @@ def _attempt(
     with writing(storage) as lease:
         projection = plan.projection
         if plan.sample:
-            projection = request.projection.store(storage, plan.sample, projection)
+            projection = store_projection(storage, request.projection, plan.sample, projection)
+        if plan.classifier:
+            plan.classifier.sample.write(storage)
         ingested = _ingest(runner, storage, request, plan, projection)
         projected |= {(shard.file, shard.offset): device for shard, device in ingested if device}
         contents = assemble(storage, request, plan, projection, [each.shard for each in ingested])
@@ -121,17 +125,35 @@ def _ingest(
     if not plan.parts:
         return []
     log.info("Reading %d cases", sum(part.extent.rows for part in plan.parts))
-    projector = stored_projector(storage, projection, request.projection)
-    tasks = Ingest.of(request, storage, plan.schema, plan.source.reading, projector)
-    results = run_on_parts(runner, tasks.ingest, plan.parts, "Projecting")
+    is_model = request.projection.takes is not None
+    tasks = dataclasses.replace(
+        Ingest.of(request, storage, plan.schema, plan.source.reading, plan.projection_key),
+        projector=stored_projector(storage, projection, request.projection),
+        output=projection.output if projection and is_model else None,
+    )
+    if request.classifier and plan.classifier:
+        record = plan.classifier.record
+        classifier = request.classifier.as_recorded(record)
+        tasks = dataclasses.replace(tasks, classifier=classifier, classifier_output=record.output)
+    together = _parts_in_a_task(runner, len(plan.parts)) if is_model else 1
+    results = run_on_parts(runner, tasks.ingest, plan.parts, "Projecting", together)
     if isinstance(plan.source, FileSource):
         plan.source.require_unchanged({part.extent.file for part in plan.parts})
     return [each for result in results for each in result]
 
 
+def _parts_in_a_task(runner: Runner, parts: int) -> int:
+    """A worker with one thread, as a card's is, overlaps its steps only within a task."""
+    workers = runner.workers()
+    if any(worker.threads > 1 for worker in workers):
+        return 1
+    return max(1, min(_MOST_PARTS_IN_A_TASK, parts // (2 * len(workers))))
+
+
 def _report(plan: Plan, contents: Contents, projected: dict[Place, str], built: int) -> BuildReport:
     base, strays = plan.store.base, plan.source.passed_over
     count = sum((shard.file, shard.offset) in projected for shard in contents.shards)
+    is_retrained = bool(plan.classifier and plan.classifier.is_retrained)
     passed_over = dict(islice(sorted(strays.items()), _LISTED_FILES))
     if more := len(strays) - len(passed_over):
         passed_over[f"{more:,} more"] = "likewise"
@@ -141,7 +163,9 @@ def _report(plan: Plan, contents: Contents, projected: dict[Place, str], built: 
         partitions_built=built,
         projected_on=tuple(sorted(set(projected.values()))),
         rescaled_columns=_rescaled_columns(base, contents) if base else (),
-        changed_settings=settings.changes(base, contents) if base else (),
+        changed_settings=settings.changes(base, contents, is_retrained=is_retrained)
+        if base
+        else (),
         passed_over=passed_over,
     )
 

@@ -8,12 +8,19 @@ import msgspec
 
 from kleor_dist.build.options import BuildOptions
 from kleor_dist.errors import InvalidInput
+from kleor_dist.models.given import has_own_transform
 from kleor_dist.options import EVERY_COLUMN, checked, options_of
 from kleor_dist.schema.given import is_npy_path
 from kleor_dist.schema.reading import ROLES
 from kleor_dist.store.fs import absolute
-from kleor_dist.store.manifest import FUNCTION_NOT_KEPT, VALUES_NOT_KEPT, Contents
+from kleor_dist.store.manifest import (
+    CLASSIFIER_NOT_KEPT,
+    FUNCTION_NOT_KEPT,
+    VALUES_NOT_KEPT,
+    Contents,
+)
 
+_NOT_KEPT = VALUES_NOT_KEPT, FUNCTION_NOT_KEPT, CLASSIFIER_NOT_KEPT
 RESET = "pass reset=True (--reset) to start from the defaults"
 
 
@@ -22,15 +29,23 @@ def inherited(given: Mapping[str, Any], base: Contents | None) -> dict[str, Any]
     if base is None or given.get("reset"):
         return {}
     kept = {name: value for name, value in base.settings.items() if name not in given}
-    if given.get("projection", ...) is None:
-        kept.pop("preprocess", None)
+    for name in _outdated_by(given):
+        kept.pop(name, None)
     column = given.get("targets")
     if isinstance(column, str) and column != base.settings.get("targets", "targets"):
         kept.pop("thresholds", None)  # They were for other values.
     for name, value in kept.items():
-        if value in (VALUES_NOT_KEPT, FUNCTION_NOT_KEPT):
+        if value in _NOT_KEPT:
             raise not_kept(name, _shown(value))
     return kept
+
+
+def _outdated_by(given: Mapping[str, Any]) -> tuple[str, ...]:
+    """Settings that were for a model, and make no sense with what has taken its place."""
+    projection = given.get("projection", ...)
+    if projection is None:
+        return "preprocess", "resize", *["output"] * ("classifier" not in given)
+    return ("preprocess", "resize") if has_own_transform(projection) else ()
 
 
 def not_kept(name: str, what: str) -> InvalidInput:
@@ -50,6 +65,8 @@ def as_settings(options: BuildOptions) -> dict[str, Any]:
             settings[name] = absolute(value)
         elif name in ROLES and not isinstance(value, str | None | os.PathLike):
             settings[name] = VALUES_NOT_KEPT
+        elif name == "classifier" and value is not None:
+            settings[name] = CLASSIFIER_NOT_KEPT
         elif callable(value):
             settings[name] = FUNCTION_NOT_KEPT
         elif value != defaults[name] and not (name in ROLES and value in ("", name)):
@@ -57,7 +74,7 @@ def as_settings(options: BuildOptions) -> dict[str, Any]:
     return settings
 
 
-def changes(old: Contents, new: Contents) -> tuple[str, ...]:
+def changes(old: Contents, new: Contents, *, is_retrained: bool) -> tuple[str, ...]:
     """A line for each setting that differs."""
     lines = []
     for name, option in options_of(BuildOptions).items():
@@ -67,6 +84,9 @@ def changes(old: Contents, new: Contents) -> tuple[str, ...]:
             models = {each.projection and each.projection.model for each in (old, new)}
             if before == after and len(models) > 1 and old.settings == new.settings:
                 after = f"{after}, with other weights or layers"
+        if name == "classifier" and old.classifier and new.classifier:
+            before, after = old.classifier.description, new.classifier.description
+            after += ", retrained" * (before == after and is_retrained)
         if before != after:
             lines.append(f"{name}: from {_shown(before)} to {_shown(after)}")
     return tuple(lines)
@@ -74,7 +94,7 @@ def changes(old: Contents, new: Contents) -> tuple[str, ...]:
 
 def _shown(value: Any) -> str:
     if isinstance(value, dict):
-        if value in (VALUES_NOT_KEPT, FUNCTION_NOT_KEPT):
+        if value in _NOT_KEPT:
             return str(*value.values())
         return " ".join(f"{k}=" * (k != EVERY_COLUMN) + _shown(v) for k, v in value.items())
     if isinstance(value, list):

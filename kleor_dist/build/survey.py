@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from kleor_dist.arrays import spans
 from kleor_dist.build.request import BuildRequest
-from kleor_dist.errors import NotFound
+from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.execution.runners import Runner, run_all
+from kleor_dist.models.classifiers.estimators import Estimator
 from kleor_dist.schema import inference
 from kleor_dist.schema.given import given_batch
 from kleor_dist.schema.profiles import Profile, merge, profile_of
 from kleor_dist.schema.ranges import with_weights
-from kleor_dist.schema.reading import Reading
-from kleor_dist.schema.records import Schema
+from kleor_dist.schema.reading import Reading, require_name
+from kleor_dist.schema.records import FrameColumn, Schema
 from kleor_dist.sources import open_source
 from kleor_dist.sources.base import Source, Survey
 from kleor_dist.store.fs import Storage
@@ -41,7 +44,37 @@ def _has_files(storage: Storage, location: str, reading: Reading) -> bool:
         return False
 
 
-def survey_files(runner: Runner, source: Source, files: Sequence[str]) -> dict[str, Survey]:
+class SourceFiles:
+    """What the listed files hold. A `known` one is surveyed only if it must be read."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        source: Source,
+        fingerprints: dict[str, str],
+        known: dict[str, Profile],
+    ) -> None:
+        self._runner, self._surveys = runner, dict[str, Survey]()
+        self.source, self.fingerprints, self.known = source, fingerprints, known
+        found = self.surveys([file for file in fingerprints if file not in known])
+        self.surveyed_rows = sum(survey.rows for survey in found.values())
+        self.profiles = {  # of those that have any cases
+            file: known[file] if file in known else found[file].profile
+            for file in fingerprints
+            if file in known or found[file].rows
+        }
+
+    @property
+    def first(self) -> str:
+        return next(iter(self.profiles))
+
+    def surveys(self, files: Sequence[str]) -> dict[str, Survey]:
+        new = [file for file in files if file not in self._surveys]
+        self._surveys |= _survey_files(self._runner, self.source, new)
+        return {file: self._surveys[file] for file in files}
+
+
+def _survey_files(runner: Runner, source: Source, files: Sequence[str]) -> dict[str, Survey]:
     if not source.surveys_on_workers:
         return dict(zip(files, _survey_all(source.survey, files), strict=True))
     # A task costs more than opening a small file does.
@@ -69,8 +102,32 @@ def settle_schema(request: BuildRequest, profiles: Mapping[str, Profile]) -> tup
         return Schema(), whole
     schema = inference.infer_schema(whole, reading, options["thresholds"] or ())
     inference.require_same_columns(profiles, schema)
+    if request.classifier:
+        schema = replace(
+            schema,
+            classifier_columns=_classifier_columns(
+                request.classifier.estimator, schema, whole, reading
+            ),
+        )
     scale = options["scale"] and not reading.for_model
     return with_weights(schema, options["weights"] or {}, scale=scale), whole
+
+
+def _classifier_columns(
+    estimator: Estimator, schema: Schema, profile: Profile, reading: Reading
+) -> tuple[FrameColumn, ...]:
+    """None where it is given the inputs themselves: an array, a column of lists, or texts."""
+    if "targets" in schema.roles:
+        raise InvalidInput(
+            "The classifier gives the cases their classes, so they take no targets. If those are "
+            "ground truth, give them as labels (--label)."
+        )
+    columns = inference.classifier_columns(profile, reading)
+    if estimator.columns or (estimator.is_function and schema.columns):
+        return columns
+    # One that was fitted on an array takes the features, in their order.
+    by_name = {column.name: column for column in columns}
+    return tuple(by_name[require_name(name, by_name, "The table")] for name in schema.names)
 
 
 def _worth_merging(profiles: Iterable[Profile]) -> Iterable[Profile]:

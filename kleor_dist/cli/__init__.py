@@ -22,7 +22,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (index, explain, audit, upkeep, jobs, demo):
         module.register(commands)
     arguments = parser.parse_args(argv)
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Or TensorFlow buries our messages.
     try:
         status = int(arguments.run(arguments) or 0)
         sys.stdout.flush()

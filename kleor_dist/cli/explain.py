@@ -23,6 +23,11 @@ def _add_arguments(parser: ArgumentParser) -> None:
         "queries", nargs="+", metavar="QUERIES", help="files or folders, as for `kleor index`"
     )
     shared.add_options(parser, ExplainFilesOptions)
+    parser.add_argument(
+        "--classifier",
+        metavar="FILE.joblib",
+        help="the one that the index was built with, to predict the queries' classes",
+    )
     shared.add_version(parser)
     shared.add_source(parser)
     shared.add_cluster(parser)
@@ -43,7 +48,7 @@ def explain(arguments: Namespace) -> None:
     from kleor_dist.query.options import ExplainFilesOptions
 
     with shared.cluster(arguments) as client:
-        index = shared.open_index(arguments, client)
+        index = shared.open_index(arguments, client, classifier=arguments.classifier)
         options = shared.given_options(arguments, ExplainFilesOptions)
         done = explain_files(index, arguments.queries, arguments.out, **options)
     print(

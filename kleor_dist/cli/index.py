@@ -24,7 +24,12 @@ def _add_arguments(parser: ArgumentParser) -> None:
         ".npz, zarr",
     )
     shared.add_store(parser)
-    add("--model", metavar="M.keras", help="Project the cases, and predict their classes.")
+    add(
+        "--model",
+        metavar="MODEL",
+        help="A .keras or .h5 file, or hf:NAME[@REVISION] for a pretrained model or its folder. "
+        "It projects the cases, and predicts their classes.",
+    )
     add("--layer", metavar="NAME", help="A name or index, logits, last_conv. Default: penultimate.")
     shared.add_options(parser, BuildOptions)
     add("--dry-run", action="store_true", help="Print what would be projected; write nothing.")
@@ -36,20 +41,25 @@ def index(arguments: Namespace) -> None:
     """Build a store from a source, or bring it up to date."""
     from kleor_dist.build.options import BuildOptions
     from kleor_dist.log import account_log
-    from kleor_dist.models.stored import ModelFile
+    from kleor_dist.models.given import ModelFile
+    from kleor_dist.options import name_or_number
 
     options, layer = shared.given_options(arguments, BuildOptions), arguments.layer
     if layer and not arguments.model:
         raise InvalidInput("--layer needs --model.")
     if arguments.model is not None:
-        layer = int(layer) if layer and layer.removeprefix("-").isdecimal() else layer or None
+        layer = name_or_number(layer) if layer else None
         options["projection"] = ModelFile(arguments.model, layer) if arguments.model else None
     run = kd.plan_index if arguments.dry_run else kd.build_index
     account_log.disabled = True
     try:
         with shared.cluster(arguments) as client:
             outcome = run(
-                arguments.source, arguments.store, client=client, device=arguments.device, **options
+                kd.Files(arguments.source),
+                arguments.store,
+                client=client,
+                device=arguments.device,
+                **options,
             )
     finally:
         account_log.disabled = False

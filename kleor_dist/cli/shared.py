@@ -153,11 +153,11 @@ def cluster(arguments: Namespace) -> AbstractContextManager[Any]:
     return connect(arguments.scheduler, arguments.workers, arguments.device)
 
 
-def open_index(arguments: Namespace, client: Any) -> Any:
+def open_index(arguments: Namespace, client: Any, **given: Any) -> Any:
     from kleor_dist.api import open_index
 
     options = {name: getattr(arguments, name) for name in ("version", "source", "device")}
-    return open_index(arguments.store, client=client, **options)
+    return open_index(arguments.store, client=client, **options, **given)
 
 
 def show(facts: Mapping[str, object], arguments: Namespace) -> None:

@@ -2,8 +2,10 @@
 
 import math
 import pickle
+import sys
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,6 +46,7 @@ class OnCluster:
         self._store_url: str | None = None
         self._latest: list[Worker] = []
         self._asked = -math.inf
+        self._crowding = sys.maxsize
 
     def workers(self) -> list[Worker]:
         """Those that take tasks. Waits a bounded time for the first."""
@@ -59,6 +62,10 @@ class OnCluster:
                 raise ClusterError(f"No worker after {waited:.0f} s: {reason}.")
             time.sleep(_POLL_SECONDS)
         self._latest, self._asked = found, time.monotonic()
+        machines: Counter[str] = Counter()
+        for worker in found:
+            machines[worker.address.rpartition(":")[0]] += worker.threads
+        self._crowding = max(machines.values())
         return found
 
     def check(self, storage: Storage) -> None:
@@ -160,7 +167,8 @@ class OnCluster:
             payload = cloudpickle.dumps(task)
         except (pickle.PicklingError, TypeError) as error:
             raise InvalidInput(f"The projection cannot be sent to workers: {error}") from error
-        call = pickle.dumps(_Call(_run_pickled, (payload, __version__, self._store_url)))
+        arguments = payload, __version__, self._store_url, self._crowding
+        call = pickle.dumps(_Call(_run_pickled, arguments))
         key = f"{funcname(task).strip('_')}-{uuid.uuid4().hex}"
         where = {"workers": address, "allow_other_workers": bool(address)}
         large = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
@@ -201,10 +209,11 @@ def _see(store_url: str) -> None:
         raise ClusterError("put the store on storage that all workers share")
 
 
-def _run_pickled(payload: bytes, version: str, store_url: str | None) -> Any:
+def _run_pickled(payload: bytes, version: str, store_url: str | None, crowding: int) -> Any:
     # A worker that joined late has had no check, and would write shards where only it sees them.
     if unfitness := _unfitness(version, store_url):
         raise ClusterError(f"Worker {host.dask_worker().address} {unfitness}.")
+    host.note_crowding(crowding)
     try:
         task = pickle.loads(payload)
     except (ImportError, AttributeError) as error:

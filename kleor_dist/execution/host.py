@@ -2,10 +2,12 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import psutil
@@ -19,13 +21,23 @@ _MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # c
 # faulting them in again is slow.
 WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(2**25), "MALLOC_MMAP_THRESHOLD_": str(2**24)}
 
+_BATCH_JOB_IDS = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID"}
+_helper, _crowding = threading.local(), SimpleNamespace(threads=sys.maxsize)
+
 
 def dask_worker() -> Any:
     """The worker whose task is running, or None."""
+    if worker := getattr(_helper, "worker", None):
+        return worker
     if distributed := sys.modules.get("distributed"):
         with suppress(ValueError, AttributeError):  # Not in a task, or still being imported.
             return distributed.get_worker()
     return None
+
+
+def working_for(worker: Any) -> None:
+    """Call in a thread that a task has started, of which Dask knows nothing."""
+    _helper.worker = worker
 
 
 def on_dask_cuda_worker() -> bool:
@@ -44,6 +56,26 @@ def cores() -> int:
     if worker := dask_worker():
         return int(worker.state.nthreads)
     return _own_cores()
+
+
+def task_threads() -> int:
+    """How many tasks may run at once in this process."""
+    worker = dask_worker()
+    return int(worker.state.nthreads) if worker else _own_cores()
+
+
+def note_crowding(threads: int) -> None:
+    """The most threads that a cluster's workers have on any one machine."""
+    _crowding.threads = threads
+
+
+def model_cores() -> int:
+    """A worker with fewer threads than its share of the cores still decodes and infers on all."""
+    own = cores()
+    # A batch system may not confine a job to the cores that it asked for.
+    if not dask_worker() or on_dask_cuda_worker() or _BATCH_JOB_IDS & os.environ.keys():
+        return own
+    return max(own, _own_cores() * own // max(own, _crowding.threads))
 
 
 def memory_bytes() -> int:

@@ -27,7 +27,7 @@ from kleor_dist.schema.checks import Origin
 from kleor_dist.schema.encoding import encode_given
 from kleor_dist.schema.given import given_batch
 from kleor_dist.sources.base import ShardSize
-from kleor_dist.sources.files import sort_roles
+from kleor_dist.sources.files import Files, sort_roles
 from kleor_dist.store.fs import Location, absolute
 
 _BYTES_PER_RESULT = 128
@@ -63,6 +63,7 @@ class _QueryBatch(NamedTuple):
             arrays += (
                 [values.keys, values.for_projection] if isinstance(values, ClassKeys) else [values]
             )
+        arrays += [] if batch.frame is None else [batch.frame.to_numpy(object)]
         return digest(
             __version__, index.fingerprint, options, batch.columns, list(batch.roles), *arrays
         )
@@ -87,7 +88,7 @@ def explain_files(
     size = ShardSize(feature_bytes=options["k"] * _BYTES_PER_RESULT)
     reading = query_reading(catalog.contents, named, own)
     output = safe_output(out, index.lookup)
-    files = QueryFiles.open(catalog, queries, reading, size)
+    files = QueryFiles.open(catalog, Files(queries), reading, size)
     fingerprints = (part.extent.fingerprint for part in files.parts)
     require_apart(out, "queries", [*map(absolute, queries)], reading.format, fingerprints)
     total = len(files)

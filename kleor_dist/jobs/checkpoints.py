@@ -30,8 +30,14 @@ class Checkpoints:
         self._storage = open_storage(f"{out.folder.url}/.{out.name}.partial")
 
     def save(self, key: str, answered: Answered) -> None:
-        answer, classes, unknown = answered
-        arrays = *answer[:-1], np.ma.getdata(classes), np.ma.getmaskarray(classes), unknown
+        answer, classes, unknown, confidence = answered
+        arrays = (
+            *answer[:-1],
+            np.ma.getdata(classes),
+            np.ma.getmaskarray(classes),
+            unknown,
+            confidence,
+        )
         np.savez(content := io.BytesIO(), *arrays)
         self._storage.write(key, [content.getvalue()])
 
@@ -39,11 +45,11 @@ class Checkpoints:
         """None if the piece is absent, or fails the checksums that a zip file has."""
         try:
             with np.lib.npyio.NpzFile(io.BytesIO(read_bytes(self._storage, key))) as arrays:
-                *answer, classes, masked, unknown = arrays.values()
+                *answer, classes, masked, unknown, confidence = arrays.values()
         except (OSError, ValueError, EOFError, zipfile.BadZipFile):
             return None
         classes = np.ma.MaskedArray(classes, masked) if masked.any() else classes
-        return Answered(Answer._make([*answer, Work()]), classes, unknown)
+        return Answered(Answer._make([*answer, Work()]), classes, unknown, confidence)
 
     def clear(self) -> None:
         self._storage.delete(self._storage.walk())

@@ -14,7 +14,8 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from kleor_dist.build.options import BuildOptions
 from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.jobs.batch import is_page
-from kleor_dist.options import ColumnOrFile, checked, options_of
+from kleor_dist.models.given import HUB_PREFIX
+from kleor_dist.options import ColumnOrFile, Place, checked, options_of
 from kleor_dist.query.options import ExplainFilesOptions
 from kleor_dist.report.tables import table_format
 from kleor_dist.store.fs import absolute
@@ -25,8 +26,8 @@ OneLine = Annotated[str, Meta(pattern=r"\A[^\n\r]+\Z")]
 Word = Annotated[str, Meta(pattern=r"\A[\w.,:@/+][\w.,:@/+-]*\Z")]
 
 
-class Place(str):
-    """A URL, or a path relative to the job file."""
+class ModelPlace(Place):
+    """Or `hf:`, and a pretrained model's name or folder."""
 
 
 class Places(list[Place]):
@@ -58,7 +59,7 @@ else:
 
 
 class Model(Section, frozen=True):
-    path: Place
+    path: ModelPlace
     layer: str | int = "penultimate"
 
 
@@ -122,6 +123,7 @@ class Job(Section, frozen=True):
     store: Place
     version: Count | None = None
     source: Places | None = None
+    classifier: Place | None = None
     imports: tuple[str, ...] = ()
     index: IndexStep | None = None
     model: Model | None = None
@@ -144,6 +146,8 @@ class Job(Section, frozen=True):
             raise InvalidInput("version picks an old version to query, so it excludes [index]")
         if self.source and self.index:
             raise InvalidInput("source says where old cases have moved to; give index.source")
+        if self.classifier and self.index:
+            raise InvalidInput("classifier is for a job without [index]; give index.classifier")
         worker_jobs = self.batch.workers if self.batch else None
         if sum(map(bool, (self.cluster.scheduler, self.cluster.workers, worker_jobs))) > 1:
             raise InvalidInput("give one of cluster.scheduler, cluster.workers and [batch.workers]")
@@ -181,6 +185,10 @@ def _resolve(folder: Path, kind: type, value: object) -> object:
         raise InvalidInput(f"expected a path or name in quotes, not {value!r}")
     if kind is ColumnOrFile and not value.endswith(".npy"):
         return ColumnOrFile(value)
+    if kind is ModelPlace and value.startswith(HUB_PREFIX):
+        own = folder / os.path.expanduser(value.removeprefix(HUB_PREFIX))
+        is_folder = own.is_dir() or value.removeprefix(HUB_PREFIX).startswith(".")
+        return ModelPlace(HUB_PREFIX + absolute(own) if is_folder else value)
     place = absolute(value if "://" in value else folder / os.path.expanduser(value))
     return Places([Place(place)]) if kind is Places else kind(place)
 

@@ -22,8 +22,8 @@ from kleor_dist.jobs.hpc.folder import RunFolder
 from kleor_dist.jobs.job_file import Job, read_job
 from kleor_dist.jobs.summary import Summary, log_to_stderr, outcome
 from kleor_dist.log import log
+from kleor_dist.models.given import ModelFile
 from kleor_dist.models.keras.runtime import import_custom_modules
-from kleor_dist.models.stored import ModelFile
 
 
 def run_job(file: Path, folder: RunFolder | None = None) -> Summary:
@@ -78,7 +78,9 @@ def _index_and_explain(job: Job, client: Any, steps: Summary) -> None:
             steps["index"],
         )
     else:
-        index = open_index(job.store, version=job.version, source=job.source, **where)
+        index = open_index(
+            job.store, version=job.version, source=job.source, classifier=job.classifier, **where
+        )
     if job.explain:
         keys = job.explain.keywords()
         log.info("Explaining %s", ", ".join(keys["queries"]))

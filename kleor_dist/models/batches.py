@@ -1,20 +1,28 @@
-"""Putting inputs through a model that each process loads once."""
+"""Putting inputs through a model that each process loads once, batch by batch on all cores."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 
-from kleor_dist.arrays import spans
+from kleor_dist.errors import KleorError
+from kleor_dist.execution.pools import model_pool
 from kleor_dist.threads import Lock
 
 Loaded = TypeVar("Loaded")
+Rows = np.ndarray  # positions among the inputs
 
-_BATCH_VALUES = 2**20
 _KEPT_MODELS = 2
 _models: dict[object, Any] = {}
-_loading = Lock()
+_loading, _card = Lock(), Lock()
+
+
+class BatchFailed(Exception):
+    """Its cause is the model's own exception. `project` says where the rows came from."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
 
 
 def load_once(key: object, load: Callable[[], Loaded]) -> Loaded:
@@ -26,20 +34,37 @@ def load_once(key: object, load: Callable[[], Loaded]) -> Loaded:
         return model
 
 
+def turn_on(device: str) -> AbstractContextManager[Any]:
+    """A card runs one batch at a time, which bounds its memory, while others are prepared."""
+    return _card if device == "cuda" else nullcontext()
+
+
+def filled(rows: Rows, size: int) -> Rows:
+    """Features vary with the size of a batch, so a short one repeats its last row."""
+    return np.concatenate([rows, np.full(size - len(rows), rows[-1])])
+
+
+def on_rows(step: Callable[[Rows], Loaded], rows: Rows) -> Loaded:
+    """Run the user's code, and note the rows if it fails."""
+    try:
+        return step(rows)
+    except (KleorError, MemoryError):
+        raise
+    except Exception as error:
+        raise BatchFailed(rows) from error
+
+
 def in_batches(
-    predict: Callable[[np.ndarray, slice], tuple[np.ndarray, np.ndarray]],
-    inputs: np.ndarray,
-    dtype: Any,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Features and scores. They vary with the size of a batch, so all are padded to one size."""
-    size = 2 ** int(np.clip(math.log2(_BATCH_VALUES / math.prod(inputs.shape[1:])), 2, 8))
-    batches = spans(len(inputs), size) or [slice(0)]
-    outputs = [predict(padded(inputs[span], size, dtype), span) for span in batches]
-    features, scores = (np.concatenate(each)[: len(inputs)] for each in zip(*outputs, strict=True))
-    return features, scores
+    predict: Callable[[Rows], tuple[np.ndarray, np.ndarray | None]], batches: Sequence[Rows]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The features and the model's output, in the inputs' order and without any filling."""
+    found = list(model_pool().map(lambda rows: on_rows(predict, rows), batches))
+    order = np.argsort(np.concatenate(batches))
+    in_order = np.array_equal(order, np.arange(len(order)))
 
+    def joined(parts: Sequence[Any]) -> np.ndarray:
+        whole = np.concatenate([p[: len(rows)] for p, rows in zip(parts, batches, strict=True)])
+        return whole if in_order else whole[order]
 
-def padded(rows: np.ndarray, size: int, dtype: Any) -> np.ndarray:
-    batch = np.zeros((size, *rows.shape[1:]), dtype)
-    batch[: len(rows)] = rows
-    return batch
+    features, values = zip(*found, strict=True)
+    return joined(features), None if values[0] is None else joined(values)

@@ -8,7 +8,14 @@ import numpy as np
 
 from kleor_dist.arrays import Tensor, float_type, to_numpy
 from kleor_dist.errors import BadArgument, InvalidInput
-from kleor_dist.models.base import FunctionProjector, Outputs, Projector, takes_targets
+from kleor_dist.models.base import (
+    FunctionProjector,
+    ModelOptions,
+    Outputs,
+    Projector,
+    takes_targets,
+)
+from kleor_dist.models.preprocessing import Preprocessed
 
 
 class Projection:
@@ -41,9 +48,14 @@ class Projection:
         overridden = type(self).project is not Projection.project
         return self.requires_targets or overridden or any(map(takes_targets, functions))
 
-    def projector(self, device: str = "auto") -> Projector:
+    @property
+    def options(self) -> dict[str, Any]:
+        """For this package's own use: the options of a build that it was given."""
+        return {}
+
+    def projector(self, options: ModelOptions) -> Projector:
         """For this package's own use: what a worker calls."""
-        return FunctionProjector(self.project)
+        return Preprocessed(FunctionProjector(self.project), options.preprocess)
 
     def project(self, inputs: Any, targets: Any = None) -> np.ndarray:
         """Project inputs, as a build does its cases.
@@ -59,7 +71,7 @@ class Projection:
             [[2.0, 30.0]]
         """
         targets = None if targets is None else to_numpy(targets)
-        return self._outputs(to_numpy(inputs), targets).features.view(Tensor)
+        return self._outputs(inputs, targets).features.view(Tensor)
 
     def __call__(self, inputs: Any, targets: Any = None) -> np.ndarray:
         return self.project(inputs, targets)
@@ -79,11 +91,13 @@ class Projection:
         targets = repeat(None) if targets_dataset is None else targets_dataset
         return list(map(self.project, cases_dataset, targets))
 
-    def _outputs(self, inputs: np.ndarray, targets: np.ndarray | None) -> Outputs:
+    def _outputs(self, inputs: Any, targets: np.ndarray | None) -> Outputs:
+        inputs = to_numpy(inputs)
         if self.requires_targets and targets is None:
             raise InvalidInput("This projection needs the inputs' targets.")
         # Whole numbers would wrap around in a function that was written for floats.
-        features, weights = inputs.astype(float_type(inputs.dtype)), self.get_weights
+        features = inputs.astype(object if inputs.dtype.kind == "U" else float_type(inputs.dtype))
+        weights = self.get_weights
         if self.space_projection is not None:
             features = FunctionProjector(self.space_projection)(features, targets).features
         if callable(weights):

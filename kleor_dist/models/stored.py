@@ -1,177 +1,122 @@
-"""Between the projection that a user gives and the one that a store records."""
+"""A projection as a store records it: tried on a sample, written, and later checked and used."""
 
 import dataclasses
-import re
-import uuid
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from kleor_dist.arrays import digest
-from kleor_dist.errors import DamagedStore, InvalidInput, StorageError
-from kleor_dist.limits import require_choice
-from kleor_dist.models.base import FunctionProjector, Projector, takes_targets, unprojected
-from kleor_dist.models.generic import Projection
-from kleor_dist.models.keras.archives import fingerprint_model
-from kleor_dist.models.keras.gradients import WEIGHTINGS
-from kleor_dist.models.keras.graph import Layer
-from kleor_dist.models.keras.projector import KerasProjector
-from kleor_dist.models.keras.runtime import imported_custom_objects
-from kleor_dist.models.networks import ModelProjection
-from kleor_dist.models.preprocessing import PREPROCESSORS, model_input_shape, preprocessed
-from kleor_dist.schema.batches import ClassKeys
-from kleor_dist.schema.checks import Origin, as_features, check_finite
+from kleor_dist.arrays import digest, object_array
+from kleor_dist.errors import InvalidInput
+from kleor_dist.images.decoding import UnreadableImage
+from kleor_dist.images.pictures import Picture, holds_pictures, pictures_of
+from kleor_dist.models.base import ModelOptions, Projector, unprojected
+from kleor_dist.models.given import GivenProjection, recorded_projector
+from kleor_dist.models.projecting import project
+from kleor_dist.schema.checks import Origin
+from kleor_dist.schema.predictions import ModelOutput
+from kleor_dist.schema.reading import Reading
 from kleor_dist.store.files import describe, ensure_file, read_file
 from kleor_dist.store.fs import Storage
-from kleor_dist.store.manifest import File, StoredProjection
+from kleor_dist.store.manifest import Contents, File, StoredProjection
 from kleor_dist.store.receipts import NO_PROJECTION
 from kleor_dist.store.upkeep import MODELS
 from kleor_dist.store.zarr_arrays import encode_array, read_array, write_array
 
 SAMPLE_ROWS = 4
 _SAMPLE_TOLERANCE = 1e-2  # Devices differ a little; another function differs a lot.
-
-
-class Features(NamedTuple):
-    features: np.ndarray
-    predictions: ClassKeys | None
-    device: str
-
-
-def project(
-    projector: Projector, inputs: np.ndarray, targets: np.ndarray | None, origin: Origin
-) -> Features:
-    """Checked features, and the predicted classes if the projector has any."""
-    if projector is not unprojected:
-        check_finite(inputs, origin)  # A ReLU can turn NaN into a plausible 0.
-        origin = origin._replace(name=f"{origin.name}, as projected")
-    features, scores, device = projector(inputs, targets)
-    predictions = None if scores is None else _predictions(scores, origin)
-    return Features(as_features(features, origin), predictions, device)
-
-
-def _predictions(scores: np.ndarray, origin: Origin) -> ClassKeys:
-    """One output is always a probability; `Outputs` says so."""
-    check_finite(scores, origin)
-    if scores.shape[1] > 1:
-        return ClassKeys(scores.argmax(axis=1), scores.shape[1])
-    origin.refuse((scores[:, 0] < 0) | (scores[:, 0] > 1), "the model's output is no probability")
-    return ClassKeys((scores[:, 0] > 0.5).astype(np.int64))
+_REPEAT_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class Sample:
     """A few cases put through a projection before the work starts."""
 
-    inputs: np.ndarray
+    inputs: np.ndarray  # as a store can hold them
     targets: np.ndarray | None  # if the projection uses them
     features: np.ndarray
-
-
-@dataclass(frozen=True)
-class GivenProjection:
-    fingerprint: str = NO_PROJECTION
-    description: str = ""
-    uses_targets: bool = False
-    unstorable: Projector | None = None  # the user's own code, which has to be given each time
-    archive: bytes | None = None
-    layer: Layer = -1
-    weighting: str | None = None
-    device: str = "auto"
-    preprocess: str | None = None  # by name; a function is part of `unstorable`
-    is_preprocessed: bool = False
-    is_model: bool = False
-    input_shape: tuple[int | None, ...] = ()  # the model's, if it says
+    output: ModelOutput
+    revised: bool
 
     @classmethod
-    def of(
-        cls, projection: Any, version: str | None, device: str = "auto", preprocess: Any = None
-    ) -> "GivenProjection":
-        if not (preprocess is None or callable(preprocess)):
-            require_choice("preprocess", preprocess, PREPROCESSORS)
-        if projection is None and preprocess not in (None, "none"):
-            raise InvalidInput("preprocess needs a model; without one, pixels count as they are.")
-        given = cls._bare(projection, version, device, may_store=not callable(preprocess))
-        if projection is None:
-            return given
-        changes: dict[str, Any] = {"is_preprocessed": preprocess is not None}
-        if isinstance(projection, ModelProjection):
-            changes |= {"is_model": True, "input_shape": _input_shape(projection, given.archive)}
-        if given.unstorable and callable(preprocess):
-            changes["unstorable"] = preprocessed(given.unstorable, preprocess)
-            changes["description"] = f"{given.description} and a preprocess function"
-        elif preprocess:
-            changes["preprocess"] = preprocess
-            changes["fingerprint"] = digest(given.fingerprint, preprocess)
-        return dataclasses.replace(given, **changes)
-
-    @classmethod
-    def _bare(
-        cls, projection: Any, version: str | None, device: str, *, may_store: bool
-    ) -> "GivenProjection":
-        storable = may_store and isinstance(projection, ModelProjection) and projection.storable
-        if version is not None and (projection is None or storable):
-            raise InvalidInput(
-                "projection_version is only for a callable; a Keras model is fingerprinted."
+    def take(
+        cls,
+        projector: Projector,
+        inputs: np.ndarray,
+        targets: np.ndarray | None,
+        origin: Origin,
+        reading: Reading,
+        *,
+        is_model: bool,
+    ) -> "Sample":
+        storable = _storable(inputs)
+        restored = _restored(storable, reading)
+        if holds_pictures(inputs):
+            restored = object_array(
+                [
+                    dataclasses.replace(new, place=old.place)
+                    for new, old in zip(restored, inputs, strict=True)
+                ]
             )
-        if projection is None:
-            return cls(device=device)
-        if storable:
-            archive, layer = projection.archive(), projection.latent_layer
-            weighting = projection.weighting and projection.weighting.name
-            fingerprint = digest(fingerprint_model(archive, projection.name), layer, weighting)
-            place = "inputs" if layer is None else f"layer {layer}"
-            description = f"{projection.name}, {place}" + (f" times {weighting}" * bool(weighting))
-            return cls(
-                fingerprint, description, bool(weighting), None, archive, layer, weighting, device
+        found = project(projector, restored, targets, origin)
+        if is_model:
+            last = np.full(2, len(inputs) - 1)
+            again = project(
+                projector, restored[last], None if targets is None else targets[last], origin
             )
-        if isinstance(projection, Projection):
-            projector, uses_targets = projection.projector(device), projection.uses_targets
-        elif callable(projection):
-            projector, uses_targets = FunctionProjector(projection), takes_targets(projection)
-        else:
-            raise InvalidInput(
-                f"projection must be a Projection or a callable, not {projection!r}."
-            )
-        # Nothing shows whether code has changed, so without a version it counts as new.
-        fingerprint = digest("callable", uuid.uuid4() if version is None else version)
-        name = getattr(projection, "__name__", type(projection).__name__)
-        description = f"callable {name}, version {version}"
-        return cls(fingerprint, description, uses_targets, projector, device=device)
+            _require_repeatable(found.features[-1], again.features)
+        return cls(storable, targets, found.features, found.output, found.revised)
 
-    @property
-    def projects(self) -> bool:
-        return self.fingerprint != NO_PROJECTION
 
-    def projector(self) -> Projector:
-        """One that carries the model with it, for use before the store has it."""
-        if self.archive is None:
-            return preprocessed(self.unstorable or unprojected, self.preprocess)
-        return _keras_projector(self, partial(bytes, self.archive), self.device)
+def _storable(inputs: np.ndarray) -> np.ndarray:
+    """Pixels for pictures, and text for all the values of a table that has any."""
+    if not holds_pictures(inputs):
+        return inputs.astype(str) if inputs.dtype.hasobject else inputs.copy()
 
-    def store(
-        self, storage: Storage, sample: Sample, earlier: StoredProjection | None
-    ) -> StoredProjection:
-        """`earlier` is this same projection, as the store has it."""
-        if earlier and _has_sample(earlier, sample):
-            return earlier  # Its features may differ in their last bits, and make a new version.
-        stored = StoredProjection(
-            self.fingerprint,
-            self.description,
-            sample.features[0].nbytes,
-            preprocess=self.preprocess,
+    def shown(picture: Picture) -> np.ndarray:
+        try:
+            return picture.shown()
+        except UnreadableImage:  # It is reported or skipped when its turn comes.
+            return picture.blank().shown()
+
+    return np.stack([shown(each) for each in inputs])
+
+
+def _restored(inputs: np.ndarray, reading: Reading) -> np.ndarray:
+    if reading.image_shape and reading.model_decodes:
+        return pictures_of(list(inputs), reading.image_shape, reading.resize)
+    return inputs.astype(object) if inputs.dtype.kind == "U" else inputs
+
+
+def _require_repeatable(features: np.ndarray, again: np.ndarray) -> None:
+    if np.abs(again - features).max() > _REPEAT_TOLERANCE * np.abs(features).max():
+        raise InvalidInput(
+            "Two passes of one case through the model give different features, so no case would "
+            "find itself. Remove what is random or depends on the batch: a layer that is called "
+            "with training=True, or a transform that augments."
         )
-        if self.archive is None:
-            arrays = {"sample_inputs": sample.inputs, "sample_features": sample.features}
-            arrays |= {} if sample.targets is None else {"sample_targets": sample.targets}
-            return replace(stored, **{k: write_array(storage, "probes", arrays[k]) for k in arrays})
-        model = describe(f"{MODELS}/{digest(self.archive)}.keras", self.archive)
-        ensure_file(storage, model, self.archive)
-        return replace(stored, model=model, layer=self.layer, weighting=self.weighting)
+
+
+def store_projection(
+    storage: Storage, given: GivenProjection, sample: Sample, earlier: StoredProjection | None
+) -> StoredProjection:
+    """`earlier` is this same projection, as the store has it."""
+    assert given.record is not None
+    tried = {"output": sample.output, "revised": sample.revised}
+    if earlier and (not given.unstorable or _has_sample(earlier, sample)):
+        # Its features may differ in their last bits, and make a new version.
+        return replace(earlier, **tried, pretrained=given.record.pretrained)
+    record = replace(given.record, row_bytes=sample.features[0].nbytes, **tried)
+    if given.unstorable:
+        arrays = {"sample_inputs": sample.inputs, "sample_features": sample.features}
+        arrays |= {} if sample.targets is None else {"sample_targets": sample.targets}
+        return replace(record, **{k: write_array(storage, "probes", arrays[k]) for k in arrays})
+    if given.archive is None:
+        return record
+    model = describe(f"{MODELS}/{digest(given.archive)}.keras", given.archive)
+    ensure_file(storage, model, given.archive)
+    return replace(record, model=model)
 
 
 def _has_sample(stored: StoredProjection, sample: Sample) -> bool:
@@ -180,38 +125,10 @@ def _has_sample(stored: StoredProjection, sample: Sample) -> bool:
     return found == [stored.sample_inputs, stored.sample_targets]
 
 
-class ModelFile(NamedTuple):
-    """A model as the command line and job files give it."""
-
-    path: str
-    layer: Layer = None  # by default the last build's, or else "penultimate"
-
-    def projection(self, stored: StoredProjection | None) -> ModelProjection:
-        kept = stored.layer if stored and stored.model and not stored.weighting else "penultimate"
-        return ModelProjection(self.path, kept if self.layer is None else self.layer, None)
-
-
-class KeptModel(ModelProjection):
-    """The model that a store holds, for a build that is given no other."""
-
-    def __init__(self, storage: Storage, stored: StoredProjection, model: File) -> None:
-        weighting = WEIGHTINGS[stored.weighting] if stored.weighting else None
-        super().__init__(
-            re.sub(", (layer |inputs).*", "", stored.description), stored.layer, weighting
-        )
-        try:
-            self._archive = _read_model(storage, model)
-        except DamagedStore as error:
-            raise StorageError(f"{error} Give the model again (--model) to repair it.") from error
-
-    def archive(self) -> bytes:
-        return self._archive
-
-
-def _input_shape(projection: ModelProjection, archive: bytes | None) -> tuple[int | None, ...]:
-    if isinstance(projection.model, str):
-        return model_input_shape(archive or projection.archive())
-    return tuple(getattr(projection.model, "input_shape", ())[1:])
+def recorded_options(stored: StoredProjection | None, device: str) -> ModelOptions:
+    if stored is None:
+        return ModelOptions(device)
+    return ModelOptions(device, stored.preprocess, stored.chosen_output, stored.output is None)
 
 
 def stored_projector(
@@ -220,41 +137,29 @@ def stored_projector(
     """The projection of a version. Only a callable, which no store holds, has to be given again."""
     if stored is None:
         return unprojected
-    if stored.model:
-        return _keras_projector(stored, partial(_read_model, storage, stored.model), given.device)
+    if not stored.is_callable:
+        options = recorded_options(stored, given.options.device)
+        return recorded_projector(stored, partial(_read_model, storage, stored.model), options)
     if given.unstorable is None:
         raise InvalidInput(
             f"This index was built with the {stored.description}; "
             "pass the same one as open_index(..., projection=)."
         )
-    return preprocessed(given.unstorable, stored.preprocess)
+    return given.unstorable
 
 
-def _keras_projector(
-    model: GivenProjection | StoredProjection, read_archive: Callable[[], bytes], device: str
-) -> Projector:
-    weighting = WEIGHTINGS[model.weighting] if model.weighting else None
-    objects = imported_custom_objects(read_archive())
-    projector = KerasProjector(
-        model.fingerprint, read_archive, model.layer, weighting, objects, device
-    )
-    return preprocessed(projector, model.preprocess)
-
-
-def require_same_projection(
-    storage: Storage, stored: StoredProjection | None, given: GivenProjection
-) -> None:
+def require_same_projection(storage: Storage, contents: Contents, given: GivenProjection) -> None:
     """Refuse a projection that would put queries in another space than the cases."""
+    stored = contents.projection
     if stored and stored.sample_inputs and stored.sample_features and given.unstorable:
         expected = read_array(storage, stored.sample_features)
-        inputs = read_array(storage, stored.sample_inputs)
+        inputs = _restored(read_array(storage, stored.sample_inputs), contents.reading)
         targets = read_array(storage, stored.sample_targets) if stored.sample_targets else None
-        projector = preprocessed(given.unstorable, given.preprocess)
-        features = project(projector, inputs, targets, Origin("The stored sample")).features
+        features = project(given.unstorable, inputs, targets, Origin("The stored sample")).features
         # Against the sample's spread, as a large offset would hide any difference.
         allowed = _SAMPLE_TOLERANCE * np.ptp(expected, axis=0).max() + 1e-6 * np.abs(expected).max()
         same = features.shape == expected.shape and np.abs(features - expected).max() <= allowed
-    elif stored and not stored.model and given.unstorable:
+    elif stored and stored.is_callable and given.unstorable:
         same = True  # A version with no cases has no sample.
     else:
         same = given.fingerprint == (stored.fingerprint if stored else NO_PROJECTION)
@@ -266,5 +171,5 @@ def require_same_projection(
         )
 
 
-def _read_model(storage: Storage, model: File) -> bytes:
-    return read_file(storage, model).tobytes()
+def _read_model(storage: Storage, model: File | None) -> bytes:
+    return read_file(storage, model).tobytes() if model else b""

@@ -79,7 +79,7 @@ def audit_cases(
                 neighbours = _find_neighbours(runner, grouped, scope, classes_of)
             finally:
                 runner.everywhere(partial(partition_cache.release, scope.claim))
-    return Audited(neighbours, names, numbers)
+    return Audited(neighbours, names if by == "label" else catalog.named(names), numbers)
 
 
 def _labelled(catalog: Catalog) -> tuple[tuple[Shard, ...], ClassReader]:

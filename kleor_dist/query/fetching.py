@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
 from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
+from kleor_dist.images.pictures import Picture
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.query.reading import encode_alone, query_reading
 from kleor_dist.schema.checks import with_stand_ins
 from kleor_dist.schema.features import to_rows
 from kleor_dist.schema.records import Schema
 from kleor_dist.sources import open_source
-from kleor_dist.sources.base import Source
+from kleor_dist.sources.base import HoldsImages, Source
 from kleor_dist.sources.files import FileSource
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.features import search_metric, searched_features
@@ -30,7 +31,10 @@ if TYPE_CHECKING:
 
 def reopen_source(contents: Contents, source: Any) -> Source:
     reading = replace(
-        query_reading(contents, {}), metadata=(), skip_errors=contents.reading.skip_errors
+        query_reading(contents, {}),
+        metadata=(),
+        for_classifier=None,
+        skip_errors=contents.reading.skip_errors,
     )
     return open_source(source, reading)
 
@@ -70,7 +74,7 @@ def _from_features(catalog: Catalog, shard: Shard, offsets: np.ndarray) -> np.nd
 
 def _from_source(catalog: Catalog, source: Source, shard: Shard, offsets: np.ndarray) -> np.ndarray:
     try:
-        if shard.images and isinstance(source, FileSource):
+        if shard.images and isinstance(source, HoldsImages):
             return _images(source, shard, catalog.read(shard.images), offsets)
         raw = source.fetch(shard.file, shard.offset, shard.offset + shard.rows)
         inputs = None if raw is None else encode_alone(catalog, raw, source.reading).inputs
@@ -84,7 +88,7 @@ def _from_source(catalog: Catalog, source: Source, shard: Shard, offsets: np.nda
     return inputs.take(offsets, axis=0)
 
 
-def _images(source: FileSource, shard: Shard, keys: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def _images(source: HoldsImages, shard: Shard, keys: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     skipped = dict(shard.skipped)
     wanted = {
         place: keys[offset].split(" ", 1)
@@ -96,7 +100,8 @@ def _images(source: FileSource, shard: Shard, keys: np.ndarray, offsets: np.ndar
     for place, (expected, name) in wanted.items():
         if name not in found or digest(found[name]) != expected:
             raise _changed(shard.file if name.isdecimal() else name)
-        images[place] = found[name]
+        image = found[name]
+        images[place] = image.shown() if isinstance(image, Picture) else image
     return images
 
 

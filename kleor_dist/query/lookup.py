@@ -26,7 +26,10 @@ class Case(NamedTuple):
     predicted: Any = None
     label: Any = None
     distance: float | None = None  # to the query
-    values: np.ndarray | None = None  # None for an empty slot, or a case that is out of reach
+    confidence: float | None = None  # the model's, in its class
+    values: Any = (
+        None  # An array, or a text. None for an empty slot, or a case that is out of reach
+    )
     metadata: Mapping[str, Any] = {}
     why_empty: str = ""
 
@@ -59,6 +62,10 @@ class CaseLookup:
         return schema if schema.columns else None
 
     @property
+    def has_text(self) -> bool:
+        return self.catalog.contents.schema.text is not None
+
+    @property
     def has_plain_labels(self) -> bool:
         labels = self.catalog.first_shard.labels
         return labels is not None and len(labels.shape) == 1
@@ -71,6 +78,7 @@ class CaseLookup:
             with suppress(NotFound):  # Cases that were in memory still have ids worth showing.
                 values = self.cases(block).data
             ids, classes = catalog.ids(block).tolist(), catalog.targets(block).tolist()
+            confidence = catalog.confidence(block).tolist()
             labels: Any = catalog.labels(block).tolist() if self.has_plain_labels else None
             metadata = {name: each.tolist() for name, each in catalog.metadata(block).items()}
             for n, line in enumerate(block):
@@ -78,6 +86,7 @@ class CaseLookup:
                     Case(
                         name=ids[n][m],
                         predicted=classes[n][m],
+                        confidence=confidence[n][m],
                         label=labels and labels[n][m],
                         values=None if values is None or row < 0 else values[n, m],
                         metadata={name: each[n][m] for name, each in metadata.items() if row >= 0},

@@ -10,9 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.errors import InvalidInput
+from kleor_dist.images.pictures import is_pil_image, pictures_of
 from kleor_dist.log import log
 from kleor_dist.options import FileOptions, checked
 from kleor_dist.query.classes import class_kinds
+from kleor_dist.query.projecting import require_raw_pixels
 from kleor_dist.schema.batches import Batch, RawBatch, join
 from kleor_dist.schema.checks import Origin, as_array
 from kleor_dist.schema.encoding import encode
@@ -22,11 +24,10 @@ from kleor_dist.schema.inference import infer_schema, may_have_decimal_commas
 from kleor_dist.schema.profiles import Profile, merge, profile_of
 from kleor_dist.schema.reading import Reading
 from kleor_dist.schema.records import Column, Kind, Schema
-from kleor_dist.sources import as_paths, is_table
+from kleor_dist.sources import as_items, as_paths, as_texts, is_table, open_source
 from kleor_dist.sources.base import Part, ShardSize
-from kleor_dist.sources.files import Files, FileSource
+from kleor_dist.sources.files import Files
 from kleor_dist.store.catalog import Catalog
-from kleor_dist.store.fs import Location
 from kleor_dist.store.manifest import Contents
 
 QUERIES = "The queries"
@@ -39,10 +40,13 @@ def query_reading(
     contents: Contents, roles: dict[str, str], file_options: Mapping[str, Any] | None = None
 ) -> Reading:
     cases, own = contents.reading, checked(FileOptions, file_options or {})
+    if roles and (cases.image_shape or contents.schema.text or contents.labels_are_classes):
+        roles = {"labels": "labels"} | roles
     return replace(
         cases,
         roles=roles,
-        features=contents.schema.names or cases.features,
+        features=contents.schema.input_names or cases.features,
+        for_classifier=contents.schema.classifier_names,
         categorical=(),
         skip_errors=False,
         indexed_roles=cases.roles,
@@ -55,7 +59,7 @@ def query_schema(catalog: Catalog, profile: Profile, reading: Reading) -> Schema
     """The version's, but for what is the queries' own: their ids, labels and metadata."""
     cases = catalog.contents.schema
     commas = cases.decimal_commas or may_have_decimal_commas(cases.columns, profile)
-    if cases.columns:
+    if cases.input_names:
         profile = replace(profile, columns={}, left_out={})
     own = infer_schema(profile, reading)
     return replace(
@@ -63,7 +67,7 @@ def query_schema(catalog: Catalog, profile: Profile, reading: Reading) -> Schema
         columns=cases.columns or own.columns,  # Arrays can be asked about from a table.
         vectors=own.vectors,
         metadata=tuple(replace(column, kind=Kind.TEXT) for column in cases.metadata),
-        roles=own.roles | class_kinds(catalog.classes, own.roles),
+        roles=own.roles | class_kinds(catalog.classes, own.roles, cases.thresholds),
         decimal_commas=(commas or own.decimal_commas) and not reading.decimal,
     )
 
@@ -78,13 +82,13 @@ class QueryFiles:
     def open(
         cls,
         catalog: Catalog,
-        locations: Sequence[Location],
+        queries: Any,
         reading: Reading,
         size: ShardSize,
     ) -> "QueryFiles":
-        if of_images := catalog.contents.reading.image_shape:
-            reading = replace(reading, roles={"labels": "labels"} | reading.roles)
-        source = FileSource(locations, reading, catalog.storage.url)
+        """`queries` are `Files`, or a dataset."""
+        of_images = catalog.contents.reading.image_shape
+        source = open_source(queries, reading, catalog.storage.url)
         files = source.list()
         if source.reading.image_shape and not of_images:
             raise InvalidInput(
@@ -117,9 +121,16 @@ def read_queries(catalog: Catalog, inputs: Any, target_column: str | None) -> Ba
     """Whatever `Index.explain` was given, as one batch."""
     contents, roles = catalog.contents, {"targets": target_column or "targets", "ids": "ids"}
     reading = query_reading(contents, roles, inputs.options if isinstance(inputs, Files) else None)
-    if paths := as_paths(inputs):
-        return join(list(QueryFiles.open(catalog, paths, reading, ShardSize()).batches()))
-    if hasattr(inputs, "to_frame") and contents.schema.columns:  # One row of a pandas frame.
+    if contents.schema.text and (texts := as_texts(inputs)):
+        inputs = {contents.schema.text: texts}
+    if contents.reading.image_shape and (
+        images := _as_images(inputs, contents.reading.image_shape)
+    ):
+        return _read_images(images, reading)
+    if (paths := as_paths(inputs)) or as_items(inputs, reading) is not None:
+        files = QueryFiles.open(catalog, Files(paths) if paths else inputs, reading, ShardSize())
+        return join(list(files.batches()))
+    if hasattr(inputs, "to_frame") and contents.schema.input_names:  # One row of a pandas frame.
         inputs = inputs.to_dict()
     if isinstance(inputs, dict):
         inputs = {name: values if np.ndim(values) else [values] for name, values in inputs.items()}
@@ -135,7 +146,37 @@ def read_queries(catalog: Catalog, inputs: Any, target_column: str | None) -> Ba
         )
         raw = RawBatch(Origin(QUERIES), len(np.atleast_1d(rows)), rows)
         return _encode(raw, contents.schema, reading)
+    if contents.schema.text and np.size(inputs):
+        raise InvalidInput("This index takes text: a list of sentences, a table, or files.")
     return Batch(Origin(QUERIES), as_array(inputs, QUERIES))
+
+
+def _as_images(inputs: Any, shape: tuple[int, ...]) -> Sequence[Any]:
+    """Pillow's images, or arrays that need resizing; one or several. Otherwise none."""
+    if is_pil_image(inputs):
+        return [inputs]
+    if isinstance(inputs, list | tuple):
+        return (
+            inputs
+            if all(
+                is_pil_image(each) or (isinstance(each, np.ndarray) and each.ndim > 1)
+                for each in inputs
+            )
+            else ()
+        )
+    if not isinstance(inputs, np.ndarray) or inputs.ndim < 3 or inputs.shape[1:3] == shape[:2]:
+        return ()
+    is_one = inputs.ndim == 3 and inputs.shape[2] in (1, 3, 4)
+    return [inputs] if is_one else list(inputs)
+
+
+def _read_images(images: Sequence[Any], reading: Reading) -> Batch:
+    for each in images:
+        if isinstance(each, np.ndarray):
+            require_raw_pixels(each)
+    pictures = pictures_of(images, reading.image_shape or (), reading.resize)
+    inputs = pictures if reading.model_decodes else np.stack([each.pixels() for each in pictures])
+    return Batch(Origin(QUERIES), inputs)
 
 
 def _read_table(catalog: Catalog, table: Any, reading: Reading) -> Batch:
@@ -151,7 +192,11 @@ def _read_table(catalog: Catalog, table: Any, reading: Reading) -> Batch:
 
 def encode_alone(catalog: Catalog, raw: RawBatch, reading: Reading) -> Batch:
     """Of a batch that is all the queries there are."""
-    unsettled = dataclasses.replace(raw, columns={}) if catalog.contents.schema.columns else raw
+    unsettled = (
+        dataclasses.replace(raw, columns={}, for_classifier={})
+        if catalog.contents.schema.input_names
+        else raw
+    )
     return _encode(raw, query_schema(catalog, profile_of(unsettled, reading), reading), reading)
 
 
@@ -166,7 +211,9 @@ def _encode(raw: RawBatch, schema: Schema, reading: Reading) -> Batch:
         columns = dict(
             zip(schema.names, raw.inputs.reshape(-1, len(schema.columns)).T, strict=True)
         )
-        raw = dataclasses.replace(raw, inputs=None, columns=raw.columns | columns)
+        raw = dataclasses.replace(
+            raw, inputs=None, columns=raw.columns | columns, for_classifier=columns
+        )
     batch = encode(raw, schema, reading)
     for position, column in enumerate(schema.columns):
         if column.is_category and not column.literal:

@@ -14,19 +14,25 @@ from kleor_dist.execution.runners import InProcess, Runner
 from kleor_dist.limits import MAX_MAGNITUDE
 from kleor_dist.log import log
 from kleor_dist.models.base import Projector, unprojected
-from kleor_dist.models.stored import GivenProjection, stored_projector
+from kleor_dist.models.classifiers.stored import GivenClassifier
+from kleor_dist.models.given import GivenProjection
+from kleor_dist.models.stored import stored_projector
 from kleor_dist.query import partition_cache, rounds
 from kleor_dist.query.classes import QueryClasses
 from kleor_dist.query.methods import METHODS, Method
 from kleor_dist.query.options import ExplainOptions
-from kleor_dist.query.projecting import project_queries, searchable
+from kleor_dist.query.projecting import as_shown, classify_queries, project_queries, searchable
 from kleor_dist.query.rounds import Answer, Queries
 from kleor_dist.query.scheduling import Searcher, SearchScope
 from kleor_dist.schema.batches import Batch, ClassKeys
 from kleor_dist.schema.checks import Origin
+from kleor_dist.schema.predictions import Predicted
 from kleor_dist.store.catalog import Catalog
+from kleor_dist.store.manifest import Contents
 from kleor_dist.store.summary import NO_CLASSES
 from kleor_dist.threads import cached_property
+
+_QUERIES_FOR_EACH_NUN = 25
 
 
 class Runtime(NamedTuple):
@@ -35,20 +41,24 @@ class Runtime(NamedTuple):
     runner: Runner
     projection: GivenProjection  # with the device
     distance: Callable[..., Any] | None = None
+    classifier: GivenClassifier | None = None
 
     def portable(self) -> "Runtime":
         """For another process: without the client, or a model that the store has."""
-        return Runtime(InProcess(), replace(self.projection, archive=None), self.distance)
+        return self._replace(runner=InProcess(), projection=replace(self.projection, archive=None))
 
 
 class Answered(NamedTuple):
     answer: Answer
     classes: np.ndarray  # the queries'; masked if they are neither known nor needed
     unknown_class: np.ndarray  # a flag for each query that got no answer for that reason
+    confidence: np.ndarray  # the model's, in each query's class; NaN if it gave none
 
     def about(self, chosen: np.ndarray) -> "Answered":
         answer = Answer._make([*(each[chosen] for each in self.answer[:-1]), self.answer.work])
-        return Answered(answer, self.classes[chosen], self.unknown_class[chosen])
+        return Answered(
+            answer, self.classes[chosen], self.unknown_class[chosen], self.confidence[chosen]
+        )
 
 
 class OpenVersion:
@@ -70,7 +80,9 @@ class OpenVersion:
 
     def scope_of(self, catalog: Catalog) -> SearchScope:
         runtime = self.runtime
-        return SearchScope.whole(catalog, runtime.projection.device, runtime.distance, self._reader)
+        return SearchScope.whole(
+            catalog, runtime.projection.options.device, runtime.distance, self._reader
+        )
 
     def explain(self, batch: Batch, targets: Any, options: ExplainOptions) -> Answered:
         """`targets` are given apart from the batch, and then count instead of its own."""
@@ -81,10 +93,11 @@ class OpenVersion:
         count = len(queries)
         excluded = _excluded(catalog, options["exclude"], count)
         if count == 0:
-            return Answered(Answer.empty(0, options["k"]), np.empty(0, np.int64), np.empty(0, bool))
+            classes = catalog.named(np.empty(0, np.int64))
+            return Answered(Answer.empty(0, options["k"]), classes, np.empty(0, bool), np.empty(0))
         against = self._classes_of("against", options["against"], batch.against, count, origin)
         given = self._classes_of("targets", targets, batch.targets, count, origin)
-        if given is None and not catalog.first_shard.projected.predictions:
+        if given is None and not catalog.contents.predicts:
             given = self._label_classes(batch)
 
         with catalog.reading():
@@ -92,14 +105,12 @@ class OpenVersion:
             features, predicted = self._project(
                 queries, given, origin, projected=options["projected"]
             )
-            classes = self._settle(given, predicted, count, origin)
+            if catalog.contents.classifier:
+                predicted = None if given or options["projected"] else self._classify(batch)
+            classes, confidence = self._settle(given, predicted, count, origin)
             needed = method.needs_classes(has_against=has_against)
             if needed and np.ma.is_masked(classes):
-                column = catalog.contents.reading.roles.get("targets", "targets")
-                raise InvalidInput(
-                    "This index has no classifier to predict the queries' classes; give their "
-                    f"targets, as values or in a column {column!r}."
-                )
+                raise _without_classes(catalog.contents)
             if against is not None and not np.ma.is_masked(classes):
                 own = classes == against.keys
                 origin.refuse(own, "against is the query's own class; choose another")
@@ -115,7 +126,9 @@ class OpenVersion:
         if unknown.any():
             log.warning("No case has class %r, so it gets no answer.", classes[unknown][0].item())
             answer.clear(unknown)
-        return Answered(answer, classes, unknown)
+        if catalog.contents.projection and method.finds_nun:
+            _warn_of_shared_nuns(answer.nun_rows, features, len(catalog))
+        return Answered(answer, catalog.named(classes), unknown, confidence)
 
     def _require_usable(self, method: Method, *, has_against: bool) -> None:
         if has_against and not method.finds_nun:
@@ -143,8 +156,8 @@ class OpenVersion:
 
     def _project(
         self, queries: np.ndarray, targets: ClassKeys | None, origin: Origin, *, projected: bool
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Features, and the predicted classes if there is a classifier."""
+    ) -> tuple[np.ndarray, Predicted | None]:
+        """Features, and the classes if the model predicts any."""
         if self.catalog.contents.searches_columns:
             with np.errstate(over="ignore"):
                 large = np.abs(self._searcher.metric.scaled(queries)) > MAX_MAGNITUDE
@@ -153,21 +166,34 @@ class OpenVersion:
         return project_queries(
             self.runtime.runner,
             unprojected if projected else self._projector,
+            self.catalog.contents,
             queries,
             None if targets is None else targets.for_projection,
-            self.catalog.first_shard,
             origin,
         )
 
+    def _classify(self, batch: Batch) -> Predicted | None:
+        contents, given = self.catalog.contents, self.runtime.classifier
+        if not (given and contents.classifier):
+            return None
+        if not contents.schema.input_names:
+            batch = replace(batch, inputs=as_shown(contents, batch))
+        classifier, runner = given.as_recorded(contents.classifier), self.runtime.runner
+        return classify_queries(runner, classifier, contents.classifier, contents.schema, batch)
+
     def _settle(
-        self, given: ClassKeys | None, predicted: np.ndarray | None, count: int, origin: Origin
-    ) -> np.ndarray:
+        self, given: ClassKeys | None, predicted: Predicted | None, count: int, origin: Origin
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The queries' classes, and the model's confidence in them."""
+        unsure = np.full(count, np.nan)
         if given is not None:
-            return given.keys
+            return given.keys, unsure
         if predicted is None:
-            return np.ma.MaskedArray(np.full(count, -1), mask=True)
-        classes = self._classes.predicted(predicted, origin)
-        return self._classes.matched(classes, "the queries' targets").keys
+            return np.ma.MaskedArray(np.full(count, -1), mask=True), unsure
+        classes = self._classes.predicted(predicted.classes.keys, origin).keys
+        return classes, unsure if predicted.confidence is None else predicted.confidence.astype(
+            float
+        )
 
     @cached_property
     def _classes(self) -> QueryClasses:
@@ -181,6 +207,39 @@ class OpenVersion:
     def _projector(self) -> Projector:
         stored = self.catalog.contents.projection
         return stored_projector(self.catalog.storage, stored, self.runtime.projection)
+
+
+def _without_classes(contents: Contents) -> InvalidInput:
+    column = contents.reading.roles.get("targets", "targets")
+    if contents.classifier:
+        return InvalidInput(
+            f"No store holds a classifier. Give the {contents.classifier.description} again, "
+            "as open_index(..., classifier=) or --classifier; or give the queries' targets."
+        )
+    if contents.labels_are_classes:
+        column = contents.reading.roles.get("labels", "labels").replace("labels", "label")
+    return InvalidInput(
+        "This index has no classifier to predict the queries' classes; give their targets, as "
+        f"values or in a column {column!r}."
+    )
+
+
+def _warn_of_shared_nuns(nuns: np.ndarray, features: np.ndarray, cases: int) -> None:
+    """Few NUNs for each class are natural only among few cases, or for queries that are alike."""
+    distinct = len(np.unique(nuns))
+    enough = _QUERIES_FOR_EACH_NUN * max(2, distinct)
+    if (
+        min(len(nuns), cases // 4) >= enough
+        and nuns.min() >= 0
+        and len(np.unique(features, axis=0)) >= enough // 2
+    ):
+        log.warning(
+            "These %d queries share %d NUNs, so the features tell little but the class, as after a "
+            'softmax or a collapsed last layer. Build with an earlier layer: "penultimate", or the '
+            "name of one before it.",
+            len(nuns),
+            distinct,
+        )
 
 
 def _excluded(catalog: Catalog, exclude: Any, count: int) -> np.ndarray:

@@ -39,6 +39,8 @@ def kind_of(lookup: CaseLookup) -> str:
     shape = lookup.catalog.first_shard.input_shape
     if lookup.catalog.contents.reading.image_shape:
         return "image"
+    if lookup.has_text:
+        return "text"
     if lookup.table:
         return "table"
     if len(shape) == 2:
@@ -67,7 +69,7 @@ def _differ(a: Any, b: Any) -> bool:
 
 
 def _gap(column: Column, a: Any, b: Any) -> float:
-    if column.is_category or is_missing(a) or is_missing(b):
+    if not column.is_ordered or is_missing(a) or is_missing(b):
         return 1.0
     return abs(to_number(a) - to_number(b)) / (column.high - column.low or math.inf)
 
@@ -77,7 +79,7 @@ def places(column: Column, values: list[Any]) -> list[float | None]:
 
     A missing number lies nowhere.
     """
-    if column.is_category:
+    if not column.is_ordered:
         return [float(_differ(value, values[0])) for value in values]
     numbers = [to_number(value) for value in values]
     present = [column.low, column.high, *(each for each in numbers if not math.isnan(each))]

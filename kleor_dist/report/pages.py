@@ -22,6 +22,7 @@ class Drawn(NamedTuple):
     series: list[list[str]] | None = None
     paths: tuple[list[drawings.FeaturePath], int] | None = None
     sentence: str = ""
+    shows_text: bool = False
 
 
 def drawn(line: Line, lookup: CaseLookup) -> Drawn:
@@ -31,6 +32,8 @@ def drawn(line: Line, lookup: CaseLookup) -> Drawn:
     if kind == "image":
         pictures = drawings.pictures(line)
         return Drawn(line, images=[None if p is None else drawings.image_url(p) for p in pictures])
+    if kind == "text":
+        return Drawn(line, shows_text=True)
     if table is None:
         return Drawn(line, series=drawings.polylines(line))
     whole = all(case.why_empty or case.values is not None for case in line.cases)

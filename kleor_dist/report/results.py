@@ -1,12 +1,13 @@
 """Answers with their queries, as lines to show and as the result table."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kleor_dist.errors import InvalidInput
+from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.query.lookup import Case, CaseLookup
 from kleor_dist.query.methods import Method
 from kleor_dist.query.projecting import as_shown
@@ -80,6 +81,7 @@ class Results:
                 heading="query",
                 name=names[n],
                 predicted=classes[n],
+                confidence=_finite(self.answered.confidence[n]),
                 label=labels and labels[n],
                 values=values,
                 metadata={name: each[n] or None for name, each in metadata.items()},
@@ -110,6 +112,22 @@ class Results:
             columns["case_target"] = catalog.targets(rows)
         if self.lookup.has_plain_labels:
             columns |= {"label": catalog.labels(rows), "nun_label": catalog.labels(nun_rows)}
+        if catalog.first_shard.confidence or not np.isnan(self.answered.confidence).all():
+            columns |= {
+                "query_confidence": np.ma.masked_invalid(self.answered.confidence)[:, None],
+                "confidence": catalog.confidence(rows),
+                "nun_confidence": catalog.confidence(nun_rows),
+            }
+        if self.lookup.has_text and not self.projected:
+            with suppress(
+                NotFound
+            ):  # The texts were in memory, and `open_index` was not given them.
+                texts = self.lookup.cases(np.hstack([nun_rows, rows]))
+                columns |= {
+                    "query_text": self.queries.inputs[:, None],
+                    "text": texts[:, 1:],
+                    "nun_text": texts[:, :1],
+                }
         columns["version"] = np.full((len(rows), 1), catalog.version)
         columns["why_empty"] = np.ma.MaskedArray(self.why_empty()[:, :1], ~empty[:, :1])
         if catalog.contents.searches_columns and not self.projected:

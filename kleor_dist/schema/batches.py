@@ -1,5 +1,6 @@
 """Rows as a reader gives them, and as `encode` leaves them."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,8 @@ class RawBatch:
     place: Callable[[int], str] = "row {}".format  # for messages, from a row of the file
     skipped: Mapping[int, str] = field(default_factory=dict)  # why, by position in the batch
     images: Sequence[str] = ()  # the name by which to fetch each
+    for_classifier: dict[str, Raw] = field(default_factory=dict)
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # that a role declares
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,9 @@ class Batch:
     """The cases of one shard, or some queries."""
 
     origin: Origin
-    inputs: np.ndarray  # of a table: float64 in the schema's order, with NaN where missing
+    # Of a table: float64 in the schema's order, with NaN where missing; or objects, if any column
+    # is text. Texts alone, and `Picture`s, are flat arrays of objects.
+    inputs: np.ndarray
     columns: tuple[BatchColumn, ...] = ()  # what those are
     targets: ClassKeys | None = None
     labels: np.ndarray | None = None  # masked where a row has none
@@ -69,6 +74,7 @@ class Batch:
     metadata: dict[str, np.ndarray] = field(default_factory=dict)  # NaN or "" where missing
     skipped: Mapping[int, str] = field(default_factory=dict)
     images: Sequence[str] = ()
+    frame: Any = None  # the columns that a classifier takes, as a pandas data frame
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -86,7 +92,16 @@ class Batch:
         """Some of a batch of queries."""
         metadata = {name: values[rows] for name, values in self.metadata.items()}
         roles = {name: values[rows] for name, values in self.roles.items()}
-        return replace(self, inputs=self.inputs[rows], metadata=metadata, images=(), **roles)
+        frame = None if self.frame is None else self.frame.iloc[rows]
+        return replace(
+            self, inputs=self.inputs[rows], metadata=metadata, images=(), frame=frame, **roles
+        )
+
+    @property
+    def for_classifier(self) -> Any:
+        if self.frame is not None:
+            return self.frame
+        return self.inputs.tolist() if self.inputs.dtype.hasobject else self.inputs
 
 
 def join(batches: Sequence[Batch]) -> Batch:
@@ -106,7 +121,11 @@ def join(batches: Sequence[Batch]) -> Batch:
             columns[position] = BatchColumn(column.name, categories=tuple(chain(*own)))
     roles = _joined([batch.roles for batch in batches])
     metadata = _joined([batch.metadata for batch in batches])
-    return Batch(Origin("The queries"), inputs, tuple(columns), metadata=metadata, **roles)
+    frames = [batch.frame for batch in batches]
+    frame = None if first.frame is None else sys.modules["pandas"].concat(frames, ignore_index=True)
+    return Batch(
+        Origin("The queries"), inputs, tuple(columns), metadata=metadata, frame=frame, **roles
+    )
 
 
 def _joined(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -44,6 +44,8 @@ def check_inputs(shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
 
 
 def not_finite(inputs: np.ndarray) -> np.ndarray:
+    if inputs.dtype.hasobject:
+        return np.zeros(len(inputs), bool)
     return np.asarray(~np.isfinite(inputs).reshape(len(inputs), -1).all(axis=1))
 
 
@@ -65,6 +67,8 @@ def with_stand_ins(inputs: np.ndarray, skipped: Collection[int]) -> np.ndarray:
     if not skipped:
         return inputs
     sound = next((row for row in range(len(inputs)) if row not in skipped), None)
+    if inputs.dtype.hasobject and inputs.ndim == 1:  # Any text or picture is harmless.
+        return inputs
     filled = inputs.copy()
     filled[list(skipped)] = 1 if sound is None else inputs[sound]
     return filled

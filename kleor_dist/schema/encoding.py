@@ -27,10 +27,23 @@ def encode(raw: RawBatch, schema: Schema, reading: Reading) -> Batch:
         metadata = tables.encode_metadata(raw, schema, reading)
         if inputs is None:
             inputs, columns, faults = tables.encode_features(raw, schema, reading)
+    frame = None
+    if schema.classifier_columns and reading.for_classifier is not None:
+        from kleor_dist.schema.classifier_frames import to_frame
+
+        frame, frame_faults = to_frame(raw, schema, reading)
+        faults += frame_faults
     roles, role_faults = _encode_roles(raw, schema, reading)
     skipped = _settle(raw, [*faults, *role_faults], reading) | dict(raw.skipped)
     return Batch(
-        raw.origin, inputs, columns, metadata=metadata, skipped=skipped, images=raw.images, **roles
+        raw.origin,
+        inputs,
+        columns,
+        metadata=metadata,
+        skipped=skipped,
+        images=raw.images,
+        frame=frame,
+        **roles,
     )
 
 

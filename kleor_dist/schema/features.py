@@ -72,7 +72,10 @@ def recoded(positions: np.ndarray, replacements: Sequence[Any], missing: Any = n
 def to_rows(values: np.ndarray, columns: Sequence[BatchColumn], schema: Schema) -> np.ndarray:
     """In the schema's order: floats, or objects unless every column is of numbers."""
     positions = {column.name: position for position, column in enumerate(columns)}
-    numbers = values.take([positions[name] for name in schema.names], axis=1).astype(np.float64)
+    ordered = values.take([positions[name] for name in schema.names], axis=1)
+    if values.dtype.hasobject:  # Numbers and text, for a model.
+        return ordered
+    numbers = ordered.astype(np.float64)
     if all(column.kind is Kind.NUMBER for column in schema.columns):
         return numbers
     rows = numbers.astype(object)

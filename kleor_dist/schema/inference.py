@@ -11,7 +11,16 @@ from kleor_dist.schema.forms import NUMBERS, READABLE, Form
 from kleor_dist.schema.keys import Trait
 from kleor_dist.schema.profiles import ColumnProfile, Profile
 from kleor_dist.schema.reading import Reading, find_name
-from kleor_dist.schema.records import Column, KeyKind, Kind, Schema, VectorColumn, Vocabulary
+from kleor_dist.schema.records import (
+    UNTYPED_TEXT,
+    Column,
+    FrameColumn,
+    KeyKind,
+    Kind,
+    Schema,
+    VectorColumn,
+    Vocabulary,
+)
 
 _LEAST_CODES = 0.05  # of a column's values. Fewer among numbers are more likely slips of the hand.
 _FEW_CATEGORIES = 10  # A small table may well have each of so many just once.
@@ -22,17 +31,18 @@ _DATES = Form.DATE, Form.DATETIME, Form.INSTANT, Form.LOCAL_DATE
 def infer_schema(profile: Profile, reading: Reading, thresholds: Sequence[float] = ()) -> Schema:
     """All but the ranges, categories and classes, which `ranges.py` adds from the stored shards."""
     candidates = {name: c for name, c in profile.columns.items() if name not in reading.metadata}
-    vectors = _vectors(candidates, reading)
-    if vectors:
-        others = f"the features are the lists in {vectors.name!r}"
-        left_out = {name: others for name in candidates if name != vectors.name}
+    text = _text_column(candidates, reading) if reading.for_text and candidates else None
+    vectors = None if text else _vectors(candidates, reading)
+    if alone := text or (vectors and vectors.name):
+        others = f"the features are {'from the text' if text else 'the lists'} in {alone!r}"
+        left_out = {name: others for name in candidates if name != alone}
     else:
         reasons = {name: _why_unfit(name, column, reading) for name, column in candidates.items()}
         left_out = {name: reason for name, reason in reasons.items() if reason}
-    kept = {name: c for name, c in candidates.items() if name not in left_out and not vectors}
+    kept = {name: c for name, c in candidates.items() if name not in left_out and not alone}
     columns = tuple(_feature(name, column, reading) for name, column in kept.items())
     left_out = profile.left_out | left_out
-    if (candidates or left_out) and not vectors:
+    if (candidates or left_out) and not alone:
         _require_features(columns, left_out)
 
     metadata = [
@@ -41,6 +51,7 @@ def infer_schema(profile: Profile, reading: Reading, thresholds: Sequence[float]
     schema = Schema(
         columns=columns,
         vectors=vectors,
+        text=text,
         metadata=tuple(Column(name, _metadata_kind(name, c, reading)) for name, c in metadata),
         roles=role_kinds(profile, reading, thresholds),
         thresholds=tuple(thresholds),
@@ -60,10 +71,23 @@ def role_kinds(
         literal = _is_named(profile.role_columns.get(role, role), reading.categorical)
         kinds[role] = KeyKind.TEXT if literal else keys.kind_of(traits)
     if thresholds:
-        if "targets" not in kinds:
-            raise InvalidInput("thresholds cut the targets into classes, so they need targets.")
-        kinds["targets"] = KeyKind.BANDS
+        if "targets" in kinds:
+            kinds["targets"] = KeyKind.BANDS
+        elif not reading.for_model and reading.for_classifier is None:
+            raise InvalidInput("thresholds cut targets or a model's output into classes; give one.")
     return kinds
+
+
+def classifier_columns(profile: Profile, reading: Reading) -> tuple[FrameColumn, ...]:
+    def dtype(column: ColumnProfile) -> str:
+        if column.frame_dtype != UNTYPED_TEXT:
+            return column.frame_dtype or "float64"
+        # Numbers among which pandas sees words, such as ? or 1,5: no model was trained on those.
+        return "float64" if _kind(column, long_numbers=False) is Kind.NUMBER else "object"
+
+    found = profile.for_classifier
+    names = [name for name in reading.for_classifier or found if name in found]
+    return tuple(FrameColumn(n, dtype(found[n]), found[n].declared_category) for n in names)
 
 
 def minus_one_is_unlabelled(profile: Profile, classes: Collection[object]) -> bool:
@@ -89,7 +113,7 @@ def require_distinct_classes(classes: Vocabulary, profile: Profile, reading: Rea
 
 
 def require_same_columns(files: Mapping[str, Profile], schema: Schema) -> None:
-    for name in [*schema.names, *([schema.vectors.name] if schema.vectors else [])]:
+    for name in [*schema.input_names, *([schema.vectors.name] if schema.vectors else [])]:
         has = {
             find_name(name, profile.columns) is not None: file for file, profile in files.items()
         }
@@ -102,6 +126,24 @@ def require_same_columns(files: Mapping[str, Profile], schema: Schema) -> None:
 
 def _is_named(name: str, names: Collection[str]) -> bool:
     return find_name(name, names) is not None
+
+
+def _text_column(columns: Mapping[str, ColumnProfile], reading: Reading) -> str:
+    prose = [
+        name for name, column in columns.items() if 2 * column.count(Form.PROSE) > column.present
+    ]
+    words = [name for name, c in columns.items() if _kind(c, long_numbers=False) is Kind.CATEGORY]
+    choices = list(columns) if reading.features or len(columns) == 1 else prose or words
+    if len(choices) != 1:
+        raise InvalidInput(
+            "The model takes one column of text; name it in features (--features). The table has "
+            f"{', '.join(map(repr, list(choices or columns)[:10]))}."
+        )
+    if columns[choices[0]].count(Form.NESTED):
+        raise InvalidInput(
+            f"The column {choices[0]!r} holds records, bytes or lists, and not text."
+        )
+    return choices[0]
 
 
 def _vectors(columns: Mapping[str, ColumnProfile], reading: Reading) -> VectorColumn | None:
@@ -159,6 +201,8 @@ def _kind(column: ColumnProfile, *, long_numbers: bool) -> Kind:
 
 
 def _feature(name: str, column: ColumnProfile, reading: Reading) -> Column:
+    if name in reading.text_features:
+        return Column(name, Kind.TEXT)
     literal = _is_named(name, reading.categorical)
     kind = _kind(column, long_numbers=bool(reading.features))
     if literal or column.declared_category:
@@ -201,9 +245,7 @@ def _require_features(columns: Sequence[Column], left_out: Mapping[str, str]) ->
     if not columns:
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:10])
         has_text = {_PROSE, _KEYS} & set(left_out.values())
-        advice = " Text needs a text model: put it through one, and index its embeddings." * bool(
-            has_text
-        )
+        advice = " Text needs a text model, such as --model hf:NAME." * bool(has_text)
         raise InvalidInput(
             f"No column is fit to be a feature ({reasons}).{advice} To use a column all the same, "
             "name it in features (--features)."

@@ -10,7 +10,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from kleor_dist.errors import InvalidInput
 from kleor_dist.schema import distinct
 from kleor_dist.schema.batches import Raw, RawBatch
 from kleor_dist.schema.forms import ABSENT, NUMBERS, Form
@@ -33,6 +35,7 @@ class ColumnProfile(Struct, frozen=True, omit_defaults=True):
     declared_category: bool = False
     vector_shape: tuple[int, ...] = ()
     vector_dtype: str = ""
+    frame_dtype: str = ""  # only for a classifier; see `classifier_frames.py`
 
     def count(self, *forms: Form) -> int:
         return sum(self.forms.get(form.name, 0) for form in forms)
@@ -48,6 +51,8 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     columns: dict[str, ColumnProfile] = {}
     left_out: dict[str, str] = {}  # the columns that were not looked at, and why
     notes: tuple[str, ...] = ()
+    for_classifier: dict[str, ColumnProfile] = {}
+    class_names: dict[str, tuple[str, ...]] = {}  # that the file declares for a role, in order
 
 
 def profile_of(raw: RawBatch, reading: Reading) -> Profile:
@@ -60,13 +65,22 @@ def profile_of(raw: RawBatch, reading: Reading) -> Profile:
         for name, values in raw.columns.items()
     }
     named = {role: name for role, name in raw.role_columns.items() if name != role}
-    return Profile(roles, named, columns)
+    for_classifier = {}
+    for name, values in raw.for_classifier.items():
+        from kleor_dist.schema.classifier_frames import dtype_of
+
+        own = columns.get(name) or _column_profile(name, values, reading, raw.delimiter)
+        for_classifier[name] = replace(own, frame_dtype=dtype_of(values, typed=raw.typed))
+    declared = {role: tuple(names) for role, names in raw.class_names.items()}
+    return Profile(roles, named, columns, for_classifier=for_classifier, class_names=declared)
 
 
 def merge(profiles: Iterable[Profile]) -> Profile:
     """Columns keep the order and the spelling in which they first come."""
     traits: dict[str, set[Trait]] = {}
     columns: dict[str, list[ColumnProfile]] = {}
+    for_classifier: dict[str, list[ColumnProfile]] = {}
+    class_names: dict[str, tuple[str, ...]] = {}
     role_columns: dict[str, str] = {}
     left_out: dict[str, str] = {}
     notes: dict[str, None] = {}
@@ -75,6 +89,12 @@ def merge(profiles: Iterable[Profile]) -> Profile:
             traits.setdefault(role, set()).update(found)
         for name, column in profile.columns.items():
             columns.setdefault(_known_as(name, profile.columns, columns), []).append(column)
+        for name, column in profile.for_classifier.items():
+            known = _known_as(name, profile.for_classifier, for_classifier)
+            for_classifier.setdefault(known, []).append(column)
+        for role, names in profile.class_names.items():
+            if class_names.setdefault(role, names) != names:
+                raise InvalidInput(f"The files declare different class names for the {role}.")
         role_columns = profile.role_columns | role_columns
         left_out |= profile.left_out
         notes |= dict.fromkeys(profile.notes)
@@ -84,6 +104,8 @@ def merge(profiles: Iterable[Profile]) -> Profile:
         columns={name: _merged(parts) for name, parts in columns.items()},
         left_out=left_out,
         notes=tuple(notes),
+        for_classifier={name: _merged(parts) for name, parts in for_classifier.items()},
+        class_names=class_names,
     )
 
 
@@ -109,7 +131,16 @@ def _merged(parts: list[ColumnProfile]) -> ColumnProfile:
         declared_category=any(part.declared_category for part in parts),
         vector_shape=vectors[0].vector_shape if vectors else (),
         vector_dtype=vectors[0].vector_dtype if vectors else "",
+        frame_dtype=max((part.frame_dtype for part in parts), key=_breadth),
     )
+
+
+def _breadth(dtype: str) -> tuple[int, str]:
+    """Of two types that one column has in two files, the broader is that of all."""
+    kinds = ("", "bool", "uint", "int", "float")
+    return max(n for n, kind in enumerate(kinds) if dtype.startswith(kind)) or 5 * bool(
+        dtype
+    ), dtype
 
 
 def _column_profile(name: str, raw: Raw, reading: Reading, delimiter: str) -> ColumnProfile:

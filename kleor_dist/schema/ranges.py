@@ -14,6 +14,8 @@ from kleor_dist.schema.records import BatchColumn, Column, Schema
 
 def measured(columns: Sequence[BatchColumn], values: np.ndarray) -> tuple[BatchColumn, ...]:
     """With the range or the counts of each, over these rows."""
+    if values.dtype.hasobject:  # Text has no range.
+        values = np.frompyfunc(lambda v: 0 if isinstance(v, str) else v, 1, 1)(values).astype(float)
     missing = np.count_nonzero(np.isnan(values), axis=0).tolist()
     lows = np.fmin.reduce(values, initial=np.inf).tolist()  # `fmin` passes over NaN.
     highs = np.fmax.reduce(values, initial=-np.inf).tolist()

@@ -19,6 +19,7 @@ class Choice(NamedTuple):
     columns: dict[str, str]  # features, possible features and metadata, by the name asked for
     left_out: dict[str, str]  # leads to the reason instead
     notes: list[str]
+    for_classifier: dict[str, str]
 
 
 class Reading(Struct, frozen=True, omit_defaults=True):
@@ -30,8 +31,13 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     categorical: tuple[str, ...] = ()
     metadata: tuple[str, ...] = ()
     image_shape: tuple[int, ...] | None = None  # 0 for a length that the first image decides
+    resize: str | None = None  # the recipe for images; see `Picture`
+    model_decodes: bool = False  # Images then reach the model as `Picture`s, and not as pixels.
     skip_errors: bool = False
     for_model: bool = False  # which takes only numbers, and true and false as 1 and 0
+    for_text: bool = False  # The model takes one column, of text.
+    text_features: tuple[str, ...] = ()  # the columns that a model of several inputs takes as text
+    for_classifier: tuple[str, ...] | None = None  # its columns; if empty, all that have no role
     indexed_roles: dict[str, str] | None = None  # for queries: the names that the cases used
     decimal_is_inherited: bool = False  # for queries: it was given for the cases
     # As in `FileOptions`.
@@ -95,7 +101,25 @@ class Reading(Struct, frozen=True, omit_defaults=True):
             else:
                 features[name] = name
         _require_distinct(names, {*used, *features.values()}, holder)
-        return Choice(roles, features | metadata, left_out, notes)
+        for_classifier = self._classifier_columns(present, row_names) if table else {}
+        return Choice(roles, features | metadata, left_out, notes, for_classifier)
+
+    def _classifier_columns(
+        self, names: Collection[str], row_names: Collection[str]
+    ) -> dict[str, str]:
+        """It says itself if one is absent, as it may well drop some that it was fitted on."""
+        if not self.for_classifier:
+            unused = (
+                n
+                for n in names
+                if n not in row_names and (n in self.features or not self._has_role(n))
+            )
+            return {} if self.for_classifier is None else {name: name for name in unused}
+        joined = {name.replace(" ", "_"): name for name in names}  # as LightGBM spells them
+        found = {
+            name: find_name(name.strip(), names) or joined.get(name) for name in self.for_classifier
+        }
+        return {name: own for name, own in found.items() if own is not None}
 
     def _find_roles(self, names: Collection[str], taken: Collection[str]) -> dict[str, str]:
         found = {}

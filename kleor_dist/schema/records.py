@@ -7,6 +7,7 @@ from msgspec import Struct
 AMOUNTS = (
     "If they are amounts, such as prices, cut them into classes with thresholds (--thresholds)."
 )
+UNTYPED_TEXT = "words"  # The `frame_dtype` of a CSV column that pandas would not take for numbers.
 _FEW_CLASSES = 10
 
 
@@ -20,7 +21,7 @@ class Kind(StrEnum):
     INSTANT = "date and time in UTC"
     TIME = "time of day"
     DURATION = "duration"
-    TEXT = "text"  # Only metadata: it is kept as it is spelt.
+    TEXT = "text"  # Metadata, or a model's input: it is kept as it is spelt.
 
     @property
     def is_temporal(self) -> bool:
@@ -58,6 +59,10 @@ class Column(Struct, frozen=True, omit_defaults=True):
         return self.kind is Kind.CATEGORY
 
     @property
+    def is_ordered(self) -> bool:
+        return self.kind not in (Kind.CATEGORY, Kind.TEXT)
+
+    @property
     def layout_range(self) -> tuple[float, float]:
         return self.laid_out or (self.low, self.high)
 
@@ -84,6 +89,14 @@ class VectorColumn(Struct, frozen=True):
     dtype: str
 
 
+class FrameColumn(Struct, frozen=True, omit_defaults=True):
+    """A column of the data frame that a classifier is given."""
+
+    name: str
+    dtype: str  # as pandas names it; "object" for text
+    is_category: bool = False
+
+
 class Vocabulary(Struct, frozen=True, omit_defaults=True):
     """The classes of a version's cases."""
 
@@ -91,6 +104,8 @@ class Vocabulary(Struct, frozen=True, omit_defaults=True):
     width: int = 0  # of the one-hot rows or scores that they came from, if any
     names: tuple[bool | int | str, ...] = ()  # sorted; format 1 recorded none
     counts: tuple[int, ...] = ()
+    # What each class number is called, wherever a user gives or sees a class. Shards hold numbers.
+    class_names: tuple[bool | int | str, ...] = ()
 
     @property
     def look_like_amounts(self) -> bool:
@@ -105,6 +120,8 @@ class Schema(Struct, frozen=True, omit_defaults=True):
 
     columns: tuple[Column, ...] = ()  # the features of a table
     vectors: VectorColumn | None = None
+    text: str | None = None  # the column that alone is a text model's input
+    classifier_columns: tuple[FrameColumn, ...] = ()
     metadata: tuple[Column, ...] = ()
     roles: dict[str, KeyKind] = {}
     thresholds: tuple[float, ...] = ()
@@ -123,6 +140,15 @@ class Schema(Struct, frozen=True, omit_defaults=True):
         return tuple(column.name for column in self.columns)
 
     @property
+    def input_names(self) -> tuple[str, ...]:
+        """The columns that a case's input is made of, unless that is a column of lists."""
+        return self.names if self.text is None else (self.text,)
+
+    @property
+    def classifier_names(self) -> tuple[str, ...] | None:
+        return tuple(column.name for column in self.classifier_columns) or None
+
+    @property
     def categorical(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns if column.is_category)
 
@@ -136,6 +162,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
 
         def rules(schema: Schema) -> tuple[object, ...]:
             kinds = [(c.name, c.kind) for c in (*schema.columns, *schema.metadata)]
-            return kinds, schema.vectors, schema.roles, schema.thresholds, schema.decimal_commas
+            inputs = kinds, schema.vectors, schema.text, schema.classifier_columns
+            return inputs, schema.roles, schema.thresholds, schema.decimal_commas
 
         return rules(self) == rules(other)

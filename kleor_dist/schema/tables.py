@@ -29,6 +29,13 @@ def encode_features(
     def values_of(name: str) -> pa.Array:
         return read.plain(raw.columns[require_name(name, raw.columns, raw.origin.name)])
 
+    def texts_of(name: str) -> np.ndarray:
+        """Untrimmed, as a model's tokenizer would be given them."""
+        text = read.to_arrow(raw.columns[require_name(name, raw.columns, raw.origin.name)])
+        return np.array(text.cast(pa.large_string()).fill_null("").to_pylist(), object)
+
+    if schema.text:
+        return texts_of(schema.text), (), []
     if schema.vectors:
         name, shape = schema.vectors.name, schema.vectors.shape
         vectors, bad = read.as_vectors(lists := values_of(name), shape)
@@ -38,7 +45,9 @@ def encode_features(
     for numbers, column in zip(features, schema.columns, strict=True):
         values, spelling = values_of(column.name), _spelling(column, raw, schema, reading)
         categories = None
-        if column.is_category:
+        if column.kind is Kind.TEXT:
+            numbers[:] = 0
+        elif column.is_category:
             numbers[:], categories = _categories(values, spelling)
         else:
             parsed = parse(values, spelling)
@@ -47,7 +56,11 @@ def encode_features(
             numbers[:] = parsed.numbers
             faults.append(_fault(column, values, parsed, reading))
         columns.append(BatchColumn(column.name, categories=categories))
-    return np.ascontiguousarray(features.T), tuple(columns), faults
+    texts = {n: texts_of(c.name) for n, c in enumerate(schema.columns) if c.kind is Kind.TEXT}
+    rows = np.ascontiguousarray(features.T, object if texts else float)
+    for position, each in texts.items():
+        rows[:, position] = each
+    return rows, tuple(columns), faults
 
 
 def encode_metadata(raw: RawBatch, schema: Schema, reading: Reading) -> dict[str, np.ndarray]:

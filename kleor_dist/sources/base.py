@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from kleor_dist.schema.records import Schema
 
 _SHARD_BYTES = 32 * 2**20
 _SHARD_ROWS = 2**16
+_TEXT_BYTES, _MOST_TEXT_TASKS = 2**13, 256
 WHOLE = 2**62  # the stride of a file that can only be read from its start
 
 
@@ -55,16 +56,20 @@ class Survey(NamedTuple):
     shape: tuple[int, ...] = ()  # of one input; for a table, the schema says
     dtype: np.dtype = np.dtype(np.float64)
     stride: int = WHOLE  # the fewest rows that are worth a task of their own
+    held_bytes: int = 0  # what a case counts for in a shard's size, if not its input's bytes
 
     def shaped_by(self, schema: Schema) -> "Survey":
         if self.shape:
             return self
+        if schema.text:  # A model takes far longer than reading past the rows before a task's.
+            stride = max(_SHARD_BYTES // _TEXT_BYTES, self.rows // _MOST_TEXT_TASKS)
+            return self._replace(stride=stride, held_bytes=_TEXT_BYTES)
         if schema.vectors:
             return self._replace(shape=schema.vectors.shape, dtype=np.dtype(schema.vectors.dtype))
         return self._replace(shape=(len(schema.columns),))
 
     def extents(self, size: ShardSize, file: str, fingerprint: str) -> list[Extent]:
-        rows = size.rows_for(math.prod(self.shape) * self.dtype.itemsize)
+        rows = size.rows_for(self.held_bytes or math.prod(self.shape) * self.dtype.itemsize)
         return [
             Extent(file, fingerprint, span.start, span.stop, rows, self.shape, self.dtype)
             for span in spans(self.rows, -(-self.stride // rows) * rows)
@@ -118,11 +123,20 @@ class Source(Protocol):
         """None if the file no longer reaches so far."""
 
 
+@runtime_checkable
+class HoldsImages(Protocol):
+    """A source that can fetch single images."""
+
+    def fetch_images(self, file: str, names: Sequence[str]) -> dict[str, Any]:
+        """Each as a batch would have it: pixels, or a `Picture`."""
+
+
 def without_images(reading: Reading) -> Reading:
-    return replace(reading, image_shape=None)
+    return replace(reading, image_shape=None, resize=None, model_decodes=False)
 
 
 def narrowed(reading: Reading, schema: Schema) -> Reading:
     """Once the schema is settled, only its columns need reading."""
-    names = (schema.vectors.name,) if schema.vectors else schema.names
+    names = (schema.vectors.name,) if schema.vectors else schema.input_names
+    reading = replace(reading, for_classifier=schema.classifier_names)
     return replace(reading, features=names, categorical=()) if names else reading

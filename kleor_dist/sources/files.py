@@ -149,7 +149,10 @@ class FileSource:
         self._listed = self._describe(names, plain)
         if is_image(names[0]):
             return self._list_images()
-        if kind in (ARRAYS, TABLES):
+        if (
+            kind in (ARRAYS, TABLES)
+            and reader_format(names[0], self.reading) is not FORMATS["parquet"]
+        ):
             self.reading = without_images(self.reading)
         else:
             with open_reader(self._storage, names[0], self.reading) as reader:
@@ -178,8 +181,8 @@ class FileSource:
         with open_reader(self._storage, file, self.reading) as reader:
             return next(reader.batches(start, stop, stop - start), None)
 
-    def fetch_images(self, file: str, names: Sequence[str]) -> dict[str, np.ndarray]:
-        """Decodes only these images of a file, or of a group of image files."""
+    def fetch_images(self, file: str, names: Sequence[str]) -> dict[str, Any]:
+        """Reads only these images of a file, or of a group of image files."""
         if is_image(file):
             return image_files(self._storage, dict.fromkeys(names, ""), self.reading).pick(names)
         with open_reader(self._storage, file, self.reading) as reader:
@@ -221,8 +224,10 @@ class FileSource:
         return False
 
     def _settle_shape(self, reader: Reader) -> None:
-        shape = reader.settled_shape() if isinstance(reader, Images) else None
-        self.reading = replace(self.reading, image_shape=shape)
+        if isinstance(reader, Images):
+            self.reading = replace(self.reading, image_shape=reader.settled_shape())
+        else:
+            self.reading = without_images(self.reading)
 
 
 def sort_roles(roles: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, np.ndarray]]:

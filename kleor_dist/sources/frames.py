@@ -13,6 +13,7 @@ from kleor_dist.schema.profiles import merge
 from kleor_dist.schema.reading import Reading
 from kleor_dist.schema.values import to_arrow
 from kleor_dist.sources.base import Extent, ShardSize, Survey, without_images
+from kleor_dist.sources.hugging_face import declared_names
 from kleor_dist.sources.memory import is_lazy
 from kleor_dist.sources.tables import TableReader, concatenated, saved_index
 
@@ -23,6 +24,8 @@ _INDEX = b"index"  # The key of a table's metadata that names the columns of a p
 def to_table(frame: Any, name: str) -> pa.Table:
     """A named pandas index is a column, but no feature."""
     try:
+        if hasattr(frame, "with_format"):  # A Hugging Face dataset.
+            return frame.with_format("arrow")[:]
         if hasattr(frame, "iloc"):
             levels = [level for level in frame.index.names if level not in (None, *frame.columns)]
             columns = [*frame.items(), *((n, frame.index.get_level_values(n)) for n in levels)]
@@ -58,6 +61,9 @@ class FrameReader(TableReader):
         schema = self._table.schema
         levels = (schema.metadata or {}).get(_INDEX, b"").decode().split("\0")
         return *super().row_names(), *saved_index(schema), *levels
+
+    def declared_names(self) -> Mapping[str, Sequence[str]]:
+        return declared_names(self._table.schema)
 
     def chunks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
         positions = {name: number for number, name in enumerate(self._names)}

@@ -1,6 +1,5 @@
 """Image files, grouped into shards so that one new image changes one shard."""
 
-import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,8 +13,9 @@ from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.reading import Reading
 from kleor_dist.sources.base import Extent, ShardSize, Survey
 from kleor_dist.sources.changes import unchanged
-from kleor_dist.sources.images import ANY_SIZE, Entry, Images
+from kleor_dist.sources.images import Entry, Images, held_bytes
 from kleor_dist.store.fs import FileInfo, Storage, read_bytes
+from kleor_dist.store.fs.disk import Disk
 
 _GROUP_IMAGES = 1024
 _MAX_GROWTH = 2
@@ -43,7 +43,7 @@ def image_files(storage: Storage, labels: Mapping[str, str], reading: Reading) -
             fields = {"ids": name} | ({"labels": label} if label != NO_FOLDERS else {})
             yield Entry(name, f"{storage.url}/{name}", partial(read_bytes, storage, name), fields)
 
-    return Images(storage.url, entries, reading)
+    return Images(storage.url, entries, reading, reads_at_once=not isinstance(storage, Disk))
 
 
 def class_folders(names: Sequence[str], folders: Sequence[str]) -> dict[str, str]:
@@ -90,9 +90,10 @@ class ImageFolder:
         grouping: Grouping,
     ) -> None:
         self._storage, self._reading, self._labels = storage, reading, labels
+        held = held_bytes(reading, sum(info.size for info in files.values()) / len(files))
         self._groups = {
             group[0]: {name: files[name] for name in group}
-            for group in grouping.groups(list(files), math.prod(reading.image_shape or ANY_SIZE))
+            for group in grouping.groups(list(files), held)
         }
         self.fingerprints = {
             name: digest(

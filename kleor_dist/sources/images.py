@@ -1,39 +1,48 @@
-"""Decoding images to one shape, wherever they are kept."""
+"""Images as cases, wherever they are kept."""
 
-import io
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kleor_dist.arrays import object_array
 from kleor_dist.errors import InvalidInput, StorageError
-from kleor_dist.limits import MAX_IMAGE_PIXELS
+from kleor_dist.execution.pools import model_pool
+from kleor_dist.images.decoding import UnreadableImage
+from kleor_dist.images.pictures import Picture
 from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.checks import Origin
 from kleor_dist.schema.profiles import merge, profile_of
 from kleor_dist.schema.reading import Reading
 from kleor_dist.sources.base import Survey
-from kleor_dist.threads import SharedSetting
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 ANY_SIZE = (0, 0, 3)
-# Not all that Pillow knows: some of its readers run other programs.
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _SURVEY_IMAGES = 1024
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_SKIP = 'mend or remove it, or pass on_error="skip" (--on-error skip)'
+_LEAST_HELD_BYTES = 2**16
 
 
 class Entry(NamedTuple):
     name: str  # unique in its file or folder
     path: str  # for messages
-    read: Callable[[], bytes]
+    read: Callable[[], Any]  # its file's bytes, or one of Pillow's images
     fields: Mapping[str, Any]
+    size: int = 0  # of its file, if that is known
+
+
+def held_bytes(reading: Reading, file_bytes: float) -> int:
+    """What an image counts for in a shard's size. A model's are held as files, up to 128 MiB."""
+    if reading.model_decodes:
+        return max(_LEAST_HELD_BYTES, int(file_bytes) // 4)
+    return math.prod(reading.image_shape or ANY_SIZE)
+
+
+def advice_on_unreadable(reading: Reading) -> str:
+    return "mend or remove it" + ', or pass on_error="skip" (--on-error skip)' * (
+        not reading.of_queries
+    )
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,9 @@ class Images:
     holder: str
     entries: Callable[[], Iterator[Entry]]
     reading: Reading
+    first: int = 0  # the row of the first entry
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # that fields declare
+    reads_at_once: bool = False  # Each read is slow, and threads may share the work.
 
     def settled_shape(self) -> tuple[int, ...]:
         """The shape asked for, with the first readable image's lengths where none were."""
@@ -49,37 +61,40 @@ class Images:
             return height, width, *channels
         for entry in self.entries():
             try:
-                image = _upright(entry)
-            except InvalidInput as error:
+                image = Picture(_content(entry), entry.path, ANY_SIZE).image(upright=True)
+            except UnreadableImage as error:
                 self._set_aside(entry, error)
             else:
                 return height or image.height, width or image.width, *channels
         raise InvalidInput(f"{self.holder} holds no image that can be read.")
 
     def survey(self) -> Survey:
-        entries, profiles, rows = self.entries(), [], 0
+        entries, profiles, rows, size = self.entries(), [], 0, 0
         while chosen := list(islice(entries, _SURVEY_IMAGES)):
             profiles.append(profile_of(self._fields(chosen, rows), self.reading))
-            rows += len(chosen)
-        return Survey(rows, merge(profiles), self._shape, np.dtype(np.uint8))
+            rows, size = rows + len(chosen), size + sum(entry.size for entry in chosen)
+        held = held_bytes(self.reading, size / max(1, rows))
+        return Survey(rows, merge(profiles), self._shape, np.dtype(np.uint8), held_bytes=held)
 
     def batches(self, start: int, stop: int, step: int) -> Iterator[RawBatch]:
-        entries = islice(self.entries(), start, stop)
+        entries = islice(self.entries(), start - self.first, stop - self.first)
         for first in range(start, stop, step):
-            inputs = np.zeros((min(step, stop - first), *self._shape), np.uint8)
-            chosen, skipped = list(islice(entries, len(inputs))), {}
-            for position, entry in enumerate(chosen):
-                try:
-                    inputs[position] = _pixels(_upright(entry), self._shape)
-                except InvalidInput as error:
-                    skipped[position] = self._set_aside(entry, error)
-            names = [entry.name for entry in chosen]
-            yield replace(self._fields(chosen, first), inputs=inputs, skipped=skipped, images=names)
+            chosen = list(islice(entries, min(step, stop - first)))
+            if not chosen:
+                return
+            each_of = model_pool().map if self.reads_at_once else map
+            inputs, reasons = zip(*each_of(self._input_or_reason, chosen), strict=True)
+            yield replace(
+                self._fields(chosen, first),
+                inputs=object_array(inputs) if self.reading.model_decodes else np.stack(inputs),
+                skipped={position: why for position, why in enumerate(reasons) if why},
+                images=[entry.name for entry in chosen],
+            )
 
-    def pick(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+    def pick(self, names: Sequence[str]) -> dict[str, Any]:
         wanted = set(names)
         found = islice((entry for entry in self.entries() if entry.name in wanted), len(wanted))
-        return {entry.name: _pixels(_upright(entry), self._shape) for entry in found}
+        return {entry.name: self._input_or_reason(entry)[0] for entry in found}
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -87,10 +102,20 @@ class Images:
             raise InvalidInput(f"{self.holder} holds images, unlike the other files.")
         return self.reading.image_shape
 
-    def _set_aside(self, entry: Entry, error: InvalidInput) -> str:
+    def _input_or_reason(self, entry: Entry) -> tuple[Any, str]:
+        """One that is skipped is blank."""
+        picture, reason = Picture(b"", entry.path, self._shape, self.reading.resize), ""
+        try:
+            picture = replace(picture, content=_content(entry))
+            return picture if self.reading.model_decodes else picture.pixels(), reason
+        except UnreadableImage as error:
+            picture, reason = picture.blank(), self._set_aside(entry, error)
+            return picture if self.reading.model_decodes else picture.pixels(), reason
+
+    def _set_aside(self, entry: Entry, error: UnreadableImage) -> str:
         if self.reading.skip_errors:
             return str(error)
-        advice = "mend or remove it" if self.reading.of_queries else _SKIP
+        advice = advice_on_unreadable(self.reading)
         raise InvalidInput(f"Cannot read {entry.path}: {error}; {advice}.") from error
 
     def _fields(self, entries: Sequence[Entry], first: int) -> RawBatch:
@@ -111,56 +136,17 @@ class Images:
             role_columns=roles,
             columns={asked: column(name) for asked, name in choice.columns.items()},
             typed=False,
+            class_names={r: self.class_names[n] for r, n in roles.items() if n in self.class_names},
             place=lambda row: entries[row - first].path,
         )
 
 
-@SharedSetting
-@contextmanager
-def _with_our_pixel_limit() -> Iterator[None]:
-    """Pillow's own is lower, and it warns of each image over that."""
-    from PIL import Image
-
-    own = Image.MAX_IMAGE_PIXELS
-    Image.MAX_IMAGE_PIXELS = own and max(own, MAX_IMAGE_PIXELS)
+def _content(entry: Entry) -> Any:
     try:
-        yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = own
-
-
-def _upright(entry: Entry) -> "Image":
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
-    try:
-        with _with_our_pixel_limit():
-            image = Image.open(io.BytesIO(entry.read()), formats=_FORMATS)
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise Image.DecompressionBombError
-            if image.mode in ("I", "F"):
-                raise ValueError("its 32-bit pixels have no fixed range")
-            image.load()
-        return ImageOps.exif_transpose(image)
+        return entry.read()
+    except FileNotFoundError as error:
+        raise UnreadableImage("it is no longer there") from error
     except StorageError as error:
         if isinstance(error.__cause__, PermissionError):
-            raise InvalidInput("permission denied") from error
+            raise UnreadableImage("permission denied") from error
         raise  # The fault of a disk or network is no reason to skip an image for good.
-    except Image.DecompressionBombError as error:
-        raise InvalidInput(f"it exceeds the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise InvalidInput(f"it is not an image in one of {', '.join(_FORMATS)}") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise InvalidInput(str(error)) from error
-
-
-def _pixels(image: "Image", shape: tuple[int, ...]) -> np.ndarray:
-    from PIL import Image
-
-    height, width, channels = (*shape, 1)[:3]
-    if image.mode.startswith("I;16"):  # Pillow would clip these at 255.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data and channels != 4:
-        # As it looks on a page: the colour of a transparent pixel is arbitrary.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(image).reshape(shape)

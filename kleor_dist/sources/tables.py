@@ -15,6 +15,7 @@ from kleor_dist.schema.profiles import Profile, merge, profile_of
 from kleor_dist.schema.reading import Choice, Reading
 from kleor_dist.schema.values import plain, to_arrow, vector_shape
 from kleor_dist.sources.base import WHOLE, Survey
+from kleor_dist.sources.hugging_face import as_names
 from kleor_dist.threads import cached_property
 
 CHUNK_ROWS = 2048
@@ -41,6 +42,10 @@ class TableReader(ABC):
         """The columns in which pandas or R saved an index."""
         return "", "Unnamed: 0"
 
+    def declared_names(self) -> Mapping[str, Sequence[str]]:
+        """For each column of class numbers whose names the file has."""
+        return {}
+
     def place(self, row: int) -> str:
         return f"row {row}"
 
@@ -51,6 +56,7 @@ class TableReader(ABC):
         if self.reading.of_queries and self.reading.features:
             if self.delimiter in ("", ","):  # The cases have settled all but the decimal mark.
                 choice = choice._replace(columns={})
+            choice = choice._replace(for_classifier={})
         elif vectors := self._first_vectors():
             # Embeddings are most of a file, and their first rows show all that the schema needs.
             profiles.append(profile_of(vectors, self.reading))
@@ -59,6 +65,8 @@ class TableReader(ABC):
             others = [n for n in choice.columns if n not in (*metadata, *vectors.columns)]
             left_out = choice.left_out | dict.fromkeys(others, reason)
             choice = choice._replace(columns=metadata, left_out=left_out)
+            if not self.reading.for_classifier:  # It is then given the lists.
+                choice = choice._replace(for_classifier={})
         step = max(CHUNK_ROWS, _SURVEY_VALUES // (len(choice.columns) + len(choice.roles) + 1))
         for raw in self._batches(choice, 0, WHOLE, step):
             profiles.append(profile_of(raw, self.reading))
@@ -77,7 +85,7 @@ class TableReader(ABC):
     def _first_vectors(self) -> RawBatch | None:
         choice = self._choice
         features = {n: own for n, own in choice.columns.items() if n not in self.reading.metadata}
-        trial = choice._replace(roles={}, columns=features)
+        trial = choice._replace(roles={}, columns=features, for_classifier={})
         for raw in self._batches(trial, 0, CHUNK_ROWS, CHUNK_ROWS):
             shape_of = partial(vector_shape, named=bool(self.reading.features))
             if lists := {n: each for n, each in raw.columns.items() if shape_of(plain(each))}:
@@ -86,20 +94,28 @@ class TableReader(ABC):
 
     def _batches(self, choice: Choice, start: int, stop: int, step: int) -> Iterator[RawBatch]:
         spelt = {name.strip(): name for name in self.header()}
-        names = [
-            spelt[n] for n in dict.fromkeys([*choice.roles.values(), *choice.columns.values()])
-        ]
+        wanted = choice.roles, choice.columns, choice.for_classifier
+        names = list(dict.fromkeys(spelt[name] for each in wanted for name in each.values()))
+        declared = self.declared_names()
+        class_names = {
+            role: declared[name] for role, name in choice.roles.items() if name in declared
+        }
         chunks = self.chunks(start, names or self.header()[:1])  # Rows are counted by a column.
         for table in _rechunked(chunks, stop - start, step):
+            roles = {role: table[spelt[name]] for role, name in choice.roles.items()}
+            if "labels" in class_names:  # Targets stay numbers, which `class_names` names.
+                roles["labels"] = as_names(roles["labels"], class_names["labels"])
             yield RawBatch(
                 Origin(self.name, start),
                 len(table),
-                roles={role: table[spelt[name]] for role, name in choice.roles.items()},
+                roles=roles,
                 role_columns=choice.roles,
                 columns={asked: table[spelt[name]] for asked, name in choice.columns.items()},
                 typed=self.typed,
                 delimiter=self.delimiter,
                 place=self.place,
+                for_classifier={n: table[spelt[own]] for n, own in choice.for_classifier.items()},
+                class_names=class_names,
             )
             start += len(table)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -19,6 +20,7 @@ from kleor_dist.store.versions import reading_version, reopen_manifest
 from kleor_dist.store.zarr_arrays import read_array
 from kleor_dist.threads import cached_property
 
+Keys = TypeVar("Keys", bound=np.ndarray)
 Picker = Callable[[Shard, np.ndarray], np.ndarray]
 
 
@@ -123,6 +125,26 @@ class Catalog:
             if shard.classes is None:
                 return np.ma.MaskedArray(np.zeros(len(offsets), np.int64), mask=True)
             return self.read(shard.classes.keys).take(offsets)
+
+        return self.named(self.gather(rows, pick))
+
+    def named(self, keys: Keys) -> Keys:
+        """The classes of shards or of a search, as users know them."""
+        if not (names := self.classes and self.classes.class_names):
+            return keys
+        shown = np.array(names).take(np.ma.getdata(keys), mode="clip")
+        return cast(
+            Keys,
+            np.ma.MaskedArray(shown, keys.mask) if isinstance(keys, np.ma.MaskedArray) else shown,
+        )
+
+    def confidence(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
+        """Masked where no model gave the class, or it gave no probability."""
+
+        def pick(shard: Shard, offsets: np.ndarray) -> np.ndarray:
+            if shard.confidence is None:
+                return np.ma.MaskedArray(np.zeros(len(offsets), np.float32), mask=True)
+            return self.read(shard.confidence).take(offsets)
 
         return self.gather(rows, pick)
 

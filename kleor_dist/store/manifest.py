@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
+from kleor_dist.schema.predictions import ModelOutput
 from kleor_dist.schema.profiles import Profile
 from kleor_dist.schema.reading import Reading
 from kleor_dist.schema.records import BatchColumn, Schema
@@ -16,6 +17,7 @@ from kleor_dist.schema.records import BatchColumn, Schema
 TEXT = "string"
 # In `Contents.settings`, for what no store holds and the next build has to be given again.
 VALUES_NOT_KEPT, FUNCTION_NOT_KEPT = {"not kept": "values"}, {"not kept": "a function"}
+CLASSIFIER_NOT_KEPT = {"not kept": "a model"}
 
 
 class File(Struct, frozen=True, array_like=True):
@@ -44,15 +46,18 @@ class Classes(Struct, frozen=True):
     count: int  # the width of the one-hot rows or scores they came from; 0 if given as keys
 
 
-class Projected(Struct, frozen=True):
+class Projected(Struct, frozen=True, omit_defaults=True):
     """What one pass through the projection made of a shard's inputs."""
 
     features: StoredArray
     predictions: Classes | None
+    scores: StoredArray | None = None  # as in `Scored`
+    unreadable: tuple[tuple[int, str], ...] = ()  # the images that the model's decoder refused
 
     @property
     def files(self) -> tuple[File, ...]:
-        return *self.features.files, *(self.predictions.keys.files if self.predictions else ())
+        arrays = self.features, self.predictions and self.predictions.keys, self.scores
+        return tuple(file for array in arrays if array for file in array.files)
 
 
 class Shard(Struct, frozen=True, omit_defaults=True):
@@ -67,6 +72,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     projected: Projected
     projected_from: str = ""  # if the projection took the targets too: a digest of both
     targets: Classes | None = None
+    confidence: StoredArray | None = None  # the model's, in each class, if it gave the classes
     labels: StoredArray | None = None
     ids: StoredArray | None = None
     unlabelled: StoredArray | None = None  # a flag for each row, if any lacks a label
@@ -112,7 +118,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     def files(self) -> Iterator[File]:
         yield from self.projected.files
         roles = self.targets and self.targets.keys, self.labels, self.unlabelled, self.ids
-        for array in (*roles, *self.metadata, self.images):
+        for array in (*roles, self.confidence, *self.metadata, self.images):
             if array:
                 yield from array.files
 
@@ -134,8 +140,13 @@ class StoredPartition(Struct, frozen=True):
         return self.cells.size + self.exact.size
 
 
+class Pretrained(Struct, frozen=True):
+    name: str  # on the hub; or a folder's absolute path
+    revision: str  # a commit; or a digest of the folder's files
+
+
 class StoredProjection(Struct, frozen=True, omit_defaults=True):
-    """A Keras model and its layer, or what a callable made of a few sample rows."""
+    """A model and its layer, or what a callable made of a few sample rows."""
 
     fingerprint: str
     description: str
@@ -144,9 +155,22 @@ class StoredProjection(Struct, frozen=True, omit_defaults=True):
     layer: str | int | None = -1
     weighting: str | None = None
     preprocess: str | None = None
+    pretrained: Pretrained | None = None
+    chosen_output: str | int | None = None  # the option `output`
+    output: ModelOutput | None = None  # Format 1 recorded none.
+    revised: bool = False  # Format 1 took other features or classes from this same model.
     sample_inputs: StoredArray | None = field(default=None, name="probe_inputs")
     sample_targets: StoredArray | None = field(default=None, name="probe_targets")
     sample_features: StoredArray | None = field(default=None, name="probe_features")
+
+    @property
+    def is_callable(self) -> bool:
+        return not (self.model or self.pretrained)
+
+    @property
+    def key(self) -> str:
+        """Names all that decides what it makes of an input."""
+        return digest(self.fingerprint, "revised") if self.revised else self.fingerprint
 
     def without_sample(self) -> "StoredProjection":
         return replace(self, sample_inputs=None, sample_targets=None, sample_features=None)
@@ -158,6 +182,22 @@ class StoredProjection(Struct, frozen=True, omit_defaults=True):
         for array in (self.sample_inputs, self.sample_targets, self.sample_features):
             if array:
                 yield from array.files
+
+
+class StoredClassifier(Struct, frozen=True, omit_defaults=True):
+    """Enough to know a classifier again. No store holds one."""
+
+    fingerprint: str  # of its file; "" for an object, which matches none
+    description: str
+    output: ModelOutput
+    sample: StoredArray  # a few inputs; a table's as the bytes of an Arrow stream
+    sample_answers: StoredArray  # what it made of them: classes as text, or numbers
+    chosen_output: str | int | None = None
+    trims_text: bool = False  # It knows the categories without the blanks around them.
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return *self.sample.files, *self.sample_answers.files
 
 
 class Contents(Struct, frozen=True, omit_defaults=True):
@@ -173,6 +213,21 @@ class Contents(Struct, frozen=True, omit_defaults=True):
     schema: Schema = Schema()
     profiles: dict[str, Profile] = {}  # of the source's files; many files may share one
     settings: dict[str, Any] = {}  # the build's options, but for those at their defaults
+    classifier: StoredClassifier | None = None
+
+    @property
+    def predicts(self) -> bool:
+        """Whether a query's class can be left to a model or a classifier."""
+        output = self.projection and self.projection.output
+        is_cut = bool(output and output.can_be_cut and self.schema.thresholds)
+        return bool(
+            self.classifier or is_cut or (self.shards and self.shards[0].projected.predictions)
+        )
+
+    @property
+    def labels_are_classes(self) -> bool:
+        has_classes = bool(self.shards and self.shards[0].targets)
+        return has_classes and "targets" not in self.schema.roles and not self.predicts
 
     @property
     def searches_columns(self) -> bool:
@@ -185,7 +240,7 @@ class Contents(Struct, frozen=True, omit_defaults=True):
 
     @property
     def files(self) -> Iterator[File]:
-        for holder in (self.projection, *self.shards, *self.partitions):
+        for holder in (self.projection, self.classifier, *self.shards, *self.partitions):
             if holder:
                 yield from holder.files
 

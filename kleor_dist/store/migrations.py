@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
+from kleor_dist.images.recipes import PILLOW
 from kleor_dist.schema.ranges import with_ranges
 from kleor_dist.schema.reading import ROLES
 from kleor_dist.schema.records import BatchColumn, Column, KeyKind, Kind, Schema, Vocabulary
@@ -48,6 +49,8 @@ def from_format_1(body: msgspec.Raw) -> Manifest:
             for each in contents.partitions
         )
         contents = replace(contents, partitions=partitions)
+    if contents.reading.image_shape:
+        contents = replace(contents, reading=replace(contents.reading, resize=PILLOW))
     schema = _schema(contents, table)
     return replace(
         manifest, contents=replace(contents, schema=schema, settings=_settings(contents, table))
@@ -100,6 +103,7 @@ def _settings(contents: Contents, table: _Table1 | None) -> dict[str, Any]:
         "distance": {"euclidean": None, "callable": FUNCTION_NOT_KEPT}.get(
             contents.distance, contents.distance
         ),
+        "resize": projection and reading.resize,
         "on_error": "skip" if reading.skip_errors else None,
         "shard_rows": contents.shard_rows,
     }

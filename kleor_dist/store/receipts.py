@@ -15,8 +15,8 @@ Record = TypeVar("Record", bound=msgspec.Struct)
 Result = TypeVar("Result", Projected, StoredPartition)
 
 
-def shard_receipt(projection_fingerprint: str, projected_from: str) -> str:
-    return f"{RECEIPTS}/{digest(projection_fingerprint, projected_from)}"
+def shard_receipt(projection_key: str, projected_from: str) -> str:
+    return f"{RECEIPTS}/{digest(projection_key, projected_from)}"
 
 
 def partition_receipt(distance: str, shard_keys: tuple[str, ...]) -> str:
@@ -29,10 +29,10 @@ def rerun_receipt(manifest: Manifest) -> str:
 
 def receipts_of(manifest: Manifest) -> set[str]:
     contents = manifest.contents
-    fingerprint = contents.projection.fingerprint if contents.projection else NO_PROJECTION
+    key = contents.projection.key if contents.projection else NO_PROJECTION
     return {
         rerun_receipt(manifest),
-        *(shard_receipt(fingerprint, s.projected_from or s.input_digest) for s in contents.shards),
+        *(shard_receipt(key, s.projected_from or s.input_digest) for s in contents.shards),
         *(partition_receipt(contents.distance, p.shard_keys) for p in contents.partitions),
     }
 

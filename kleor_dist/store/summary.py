@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from msgspec.structs import asdict
 
 from kleor_dist.log import account_log
@@ -12,8 +13,8 @@ from kleor_dist.store.versions import read_history
 
 _MOST_LISTED = 30
 NO_CLASSES = (
-    "Give each case's predicted class as targets (--target), or a classifier to predict them, or "
-    "put images in a sub-folder for each class"
+    "Give each case's predicted class as targets (--target), or a model or classifier to "
+    "predict them, or put images in a sub-folder for each class"
 )
 
 
@@ -37,6 +38,12 @@ def summarise(catalog: Catalog, report: BuildReport) -> dict[str, Any]:
         facts["image_shape"] = contents.reading.image_shape
     if contents.projection and contents.projection.preprocess:
         facts["preprocess"] = contents.projection.preprocess
+    if contents.reading.resize:
+        facts["resize"] = contents.reading.resize
+    if contents.projection and contents.projection.pretrained:
+        facts["revision"] = contents.projection.pretrained.revision
+    if contents.classifier:
+        facts["classifier"] = contents.classifier.description
     del facts["passed_over"], facts["changed_settings"]
     return facts | account(catalog, report)
 
@@ -57,9 +64,14 @@ def account(catalog: Catalog, report: BuildReport) -> dict[str, Any]:
             "missing_values": {c.name: c.missing for c in columns if c.missing},
             "weights": {c.name: c.weight for c in columns if c.weight != 1},
         }
+    if schema.text:
+        facts["text_column"] = schema.text
     classes = catalog.classes
     counts = (
-        sorted(zip(classes.names, classes.counts, strict=True), key=lambda c: -c[1])
+        sorted(
+            zip(catalog.named(np.array(classes.names)).tolist(), classes.counts, strict=True),
+            key=lambda c: -c[1],
+        )
         if classes
         else []
     )

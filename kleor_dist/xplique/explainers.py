@@ -11,7 +11,7 @@ from kleor_dist.errors import BadArgument, InvalidInput
 from kleor_dist.index import Index
 from kleor_dist.kernels.distance_names import distance_name
 from kleor_dist.limits import MAX_K, require_count
-from kleor_dist.models.base import Projector
+from kleor_dist.models.networks import ModelProjection
 from kleor_dist.projections import Projection
 from kleor_dist.schema.checks import as_array
 from kleor_dist.schema.records import KeyKind
@@ -99,7 +99,8 @@ class _Kleor:
         projection = self.projection
         if store is None:
             scratch.remove_with(self, store := scratch.make_folder(client))
-            projection = _Unstored(projection) if projection and client is None else projection
+            if isinstance(projection, ModelProjection) and client is None:
+                projection = projection.unstored()
         return build_index(
             self.cases_dataset,
             store,
@@ -221,14 +222,3 @@ class _SearchMethod:
         return {name: values.view(Tensor) for name, values in output.items()}
 
     __call__ = find_examples
-
-
-class _Unstored(Projection):
-    """Keeps a model out of a store that nothing else opens, so it may hold any code."""
-
-    def __init__(self, projection: Projection) -> None:
-        super().__init__(requires_targets=projection.uses_targets)
-        self._projection = projection
-
-    def projector(self, device: str = "auto") -> Projector:
-        return self._projection.projector(device)

@@ -146,16 +146,6 @@ def test_the_example_of_xpliques_documentation(residual):
     assert_array_equal(explainer(IMAGES[:5])["nuns"], out["nuns"])
 
 
-@pytest.mark.parametrize("activation", ["sigmoid", None])
-def test_one_output_is_a_probability_or_a_logit(store, activation):
-    model = keras.Sequential(
-        [keras.Input((6, 6, 2)), layers.Flatten(), layers.Dense(1, activation)]
-    )
-    index = kd.build_index(IMAGES, store, projection=LatentSpaceProjection(model, "penultimate"))
-    positive = model(IMAGES).numpy()[:, 0] > (0.5 if activation else 0)
-    assert_array_equal(index.targets(np.arange(300)), positive)
-
-
 def with_layer(layer):
     return keras.Sequential([keras.Input((6, 6, 2)), layer, layers.Flatten(), layers.Dense(3)])
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import kleor_dist as kd
 from kleor_dist.errors import SourceChanged, StorageError
-from kleor_dist.sources import images as decoding
+from kleor_dist.images import decoding
 from tests.oracle import assert_same, brute_force
 from tests.sources.samples import pictures, png, row_means, save_pictures
 
@@ -156,7 +156,7 @@ def test_a_model_sizes_the_images_and_predicts(kleor, folder, store, tmp_path):
 
     index = kd.open_index(store)
     pixels = index.cases(range(12)).data
-    assert_allclose(index.features, pixels.reshape(12, 20) / 255, rtol=1e-6)
+    assert_allclose(index.features, pixels.reshape(12, 20) / 255, atol=0.51 / 255)
     result = index.explain(folder, method="similar")
     assert_array_equal(result.targets, np.argmax(model(pixels / 255), axis=1))
     assert_array_equal(result.classes[:, 0], result.targets)

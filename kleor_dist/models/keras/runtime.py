@@ -1,26 +1,51 @@
 """Loading Keras and its models in the process that runs them."""
 
 import os
+import re
 import sys
 import tempfile
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from kleor_dist.arrays import to_numpy
 from kleor_dist.errors import CUSTOM_LAYER_ADVICE, InvalidInput, requiring
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import model_device
 from kleor_dist.models.keras.archives import custom_classes, read_config
 
+_MOST_FROZEN_BYTES = 2**29  # A graph holds at most 2 GB, and is copied as it is optimised.
+_START_UP_NOTE = re.compile(rb"WARNING: All log messages before|[IWE]0000 |.*: [IWE] \S+\.cc:")
+
 
 @cache
 def import_keras() -> Any:
-    with requiring("tensorflow", "A Keras model"):
+    # TensorFlow's start-up notes would bury the user's own output.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with requiring("tensorflow", "A Keras model"), _without_start_up_notes():
         import keras
     return keras
+
+
+@contextmanager
+def _without_start_up_notes() -> Iterator[None]:
+    """It prints a few before it reads its own log level. All else is passed on afterwards."""
+    if "keras" in sys.modules or os.environ["TF_CPP_MIN_LOG_LEVEL"] == "0":
+        yield
+        return
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as own:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(own.fileno(), 2)
+            held.seek(0)
+            own.writelines(line for line in held if not _START_UP_NOTE.match(line))
 
 
 @cache
@@ -34,7 +59,7 @@ def start_backend(device: str) -> str:
         # Both are refused once TensorFlow has started, and then the user's own settings stand.
         with suppress(RuntimeError):
             if host.dask_worker():
-                backend.config.threading.set_intra_op_parallelism_threads(host.cores())
+                backend.config.threading.set_intra_op_parallelism_threads(host.model_cores())
         with suppress(RuntimeError):
             for card in cards:
                 backend.config.experimental.set_memory_growth(card, True)
@@ -53,6 +78,33 @@ def placed_on(device: str) -> AbstractContextManager[Any]:
     return import_keras().device("cpu") if device == "cpu" else nullcontext()
 
 
+def predictor(model: Any) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    """A function from a list of inputs to a list of outputs, which threads may share."""
+    keras = import_keras()
+    if keras.backend.backend() != "tensorflow":
+        model.make_predict_function()
+        return lambda batch: [*map(to_numpy, model.predict_on_batch(batch))]
+    tensorflow = sys.modules["tensorflow"]
+    weights = {id(each): each.numpy() for each in model.weights}
+    freezes = sum(each.nbytes for each in weights.values()) <= _MOST_FROZEN_BYTES
+
+    @tensorflow.function  # type: ignore[untyped-decorator]
+    def forward(batch: list[Any]) -> Any:
+        if not freezes:
+            return model(batch, training=False)
+        # As constants, the weights let TensorFlow fold each normalisation into its convolution.
+        constants = [(each, tensorflow.constant(weights[id(each)])) for each in model.weights]
+        with keras.StatelessScope(constants):
+            return model(batch, training=False)
+
+    return lambda batch: [*map(to_numpy, forward([*map(tensorflow.constant, batch)]))]
+
+
+def convert_h5(content: bytes) -> bytes:
+    """The older format, as a `.keras` archive."""
+    return save_model(load_model(content, {}, safe=True, ending="h5"))
+
+
 def save_model(model: Any) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")
@@ -65,10 +117,12 @@ def save_model(model: Any) -> bytes:
         return path.read_bytes()
 
 
-def load_model(archive: bytes, custom_objects: dict[str, Any], *, safe: bool) -> Any:
+def load_model(
+    archive: bytes, custom_objects: dict[str, Any], *, safe: bool, ending: str = "keras"
+) -> Any:
     keras = import_keras()
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.keras")
+        path = Path(folder, f"model.{ending}")
         path.write_bytes(archive)
         try:
             return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=safe)

@@ -55,7 +55,11 @@ def _entries(archive: tarfile.TarFile, path: str, reading: Reading) -> list[Entr
             defaults = {"ids": f"{path}/{name}"} | ({"labels": label} if label else {})
             named = {role: value for role, value in defaults.items() if role[:-1] not in fields}
             entry = Entry(
-                f"{len(entries)}", f"{path}/{name}", partial(read, member), named | fields
+                f"{len(entries)}",
+                f"{path}/{name}",
+                partial(read, member),
+                named | fields,
+                member.size,
             )
             entries.append(entry)
     if parted := seen[False, True] & (seen[True, False] | seen[True, True]):

@@ -60,8 +60,10 @@ def _entries(file: IO[bytes], path: str, key: str, reading: Reading) -> Iterator
             for name, value in record.items()
             if reading.wants_field(name)
         }
-        read = partial(bytes, record.get(key) or b"")
-        yield Entry(f"{number}", f"{path}, row {number}", read, fields)
+        content = record.get(key) or b""
+        yield Entry(
+            f"{number}", f"{path}, row {number}", partial(bytes, content), fields, len(content)
+        )
 
 
 def _records(file: IO[bytes]) -> Iterator[Record]:

@@ -1,0 +1,39 @@
+"""Threads that help a task: to decode and infer on every core, and to overlap its steps."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from typing import TypeVar
+
+from kleor_dist.execution import host
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def model_pool() -> ThreadPoolExecutor:
+    """One for the process, with a thread for each core. What runs in it must not wait for it."""
+    return _pool(os.getpid(), host.model_cores())
+
+
+@lru_cache(maxsize=1)
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """By process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(threads, "kleor-model")
+
+
+def overlapped(step: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Each item's result in order. This thread makes an item while others work on earlier ones.
+
+    So few are under way that memory stays bounded, but enough that `model_pool` always has work.
+    """
+    depth = -(-(2 + host.model_cores() // 4) // host.task_threads())
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(depth, "kleor-shard", host.working_for, (host.dask_worker(),)) as pool:
+        for item in items:
+            if len(running) == depth:
+                yield running.popleft().result()
+            running.append(pool.submit(step, item))
+        yield from (each.result() for each in running)
