@@ -32,11 +32,19 @@ def _keras(name, model, count, folder, client=None, bare=False):
     def load(path):
         return tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(path), 3), SIZE)
 
-    dataset = tf.data.Dataset.from_tensor_slices(paths).map(load, tf.data.AUTOTUNE)
-    peers = {"`tf.data` into `predict`": partial(both.predict, dataset.batch(32).prefetch(tf.data.AUTOTUNE), verbose=0)}
+    dataset = tf.data.Dataset.from_tensor_slices(paths).map(
+        load, host.cores()
+    )  # AUTOTUNE may pick 1.
+    peers = {
+        "`tf.data` into `predict`": partial(
+            both.predict, dataset.batch(32).prefetch(tf.data.AUTOTUNE), verbose=0
+        )
+    }
     if bare:
         batch = np.zeros((4, *SIZE, 3), np.float32)
-        peers["a bare loop, with no decoding"] = lambda: [both.predict_on_batch(batch) for _ in range(count // 4)]
+        peers["a bare loop, with no decoding"] = lambda: [
+            both.predict_on_batch(batch) for _ in range(count // 4)
+        ]
     options = {"projection": kd.LatentSpaceProjection(path, "penultimate"), "preprocess": "none"}
     build = partial(kd.build_index, source, folder / "store", client=client, **options)
     _compare(f"JPEGs through {name}", count, folder, build, peers)
@@ -84,7 +92,9 @@ def sentences(folder, count=5000):
 
     name, texts = "sentence-transformers/all-MiniLM-L6-v2", workloads.glosses()[0][::20][:count]
     peer = partial(SentenceTransformer(name, device="cpu").encode, texts)
-    build = partial(kd.build_index, texts, folder / "store", projection=kd.PretrainedProjection(name))
+    build = partial(
+        kd.build_index, texts, folder / "store", projection=kd.PretrainedProjection(name)
+    )
     _compare("glosses through MiniLM", count, folder, build, {"`SentenceTransformer.encode`": peer})
 
 

@@ -112,9 +112,8 @@ def embed_sentences(sentences):
     return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
 
 
-def text():
-    from sklearn.linear_model import RidgeClassifier
-
+def glosses():
+    """And the lexicographer's file of each."""
     synsets = [
         line
         for part in ("noun", "verb", "adj", "adv")
@@ -122,8 +121,14 @@ def text():
         if not line.startswith(" ")
     ]
     np.random.default_rng(0).shuffle(synsets)
-    embeddings = embed_sentences([line.partition("|")[2].strip() for line in synsets])
-    lexicographer_files = [int(line.split()[1]) for line in synsets]
+    return [s.partition("|")[2].strip() for s in synsets], [int(s.split()[1]) for s in synsets]
+
+
+def text():
+    from sklearn.linear_model import RidgeClassifier
+
+    sentences, lexicographer_files = glosses()
+    embeddings = embed_sentences(sentences)
     model = RidgeClassifier().fit(embeddings[10_000:], lexicographer_files[10_000:])
     classes = model.predict(embeddings)
     return Workload(embeddings[10_000:], classes[10_000:], embeddings[:10_000], classes[:10_000])

@@ -1,6 +1,7 @@
 """Small operations on NumPy arrays that every layer needs."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 
@@ -9,6 +10,7 @@ import numpy.typing as npt
 import xxhash
 
 ALIGNMENT = 64
+_MOST_SCRATCH_BYTES = 2**26
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
@@ -16,6 +18,21 @@ def aligned_empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     padded = np.empty(size + ALIGNMENT, np.uint8)
     return padded[-padded.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+class Scratch(threading.local):
+    """Memory that each thread uses again, as fresh pages can cost more than filling them."""
+
+    _memory = np.empty(0, np.uint8)
+
+    def array(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
+        """It lasts until this thread's next call."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size > _MOST_SCRATCH_BYTES:
+            return aligned_empty(shape, dtype)
+        if size > len(self._memory):
+            self._memory = aligned_empty((size,), np.uint8)
+        return self._memory[:size].view(dtype).reshape(shape)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -36,9 +36,7 @@ class Trials(NamedTuple):
 def _project(ingest: Ingest, projector: Projector, part: PlannedPart, *, is_model: bool) -> Sample:
     batch = ingest.first_rows(SAMPLE_ROWS, part)
     targets = ingest.targets_for(batch)
-    return Sample.take(
-        projector, batch.inputs, targets, batch.origin, ingest.reading, is_model=is_model
-    )
+    return Sample.take(projector, batch.inputs, targets, batch.origin, is_model=is_model)
 
 
 def _classify(ingest: Ingest, classifier: Classifier, part: PlannedPart) -> ClassifierSample:

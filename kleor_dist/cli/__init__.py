@@ -22,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (index, explain, audit, upkeep, jobs, demo):
         module.register(commands)
     arguments = parser.parse_args(argv)
+    # A batch on each core beats all cores on each batch. In a user's own process, theirs stands.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     try:
         status = int(arguments.run(arguments) or 0)
         sys.stdout.flush()

@@ -14,8 +14,11 @@ Result = TypeVar("Result")
 
 
 def model_pool() -> ThreadPoolExecutor:
-    """One for the process, with a thread for each core. What runs in it must not wait for it."""
-    return _pool(os.getpid(), host.model_cores())
+    """One for the process. What runs in it must not wait for it.
+
+    It has half as many threads again as cores, since each spends a while waiting for the framework.
+    """
+    return _pool(os.getpid(), -(-3 * host.model_cores() // 2))
 
 
 @lru_cache(maxsize=1)

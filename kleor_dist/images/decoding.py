@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kleor_dist.arrays import Scratch
 from kleor_dist.errors import KleorError
 from kleor_dist.limits import MAX_IMAGE_PIXELS
 from kleor_dist.threads import SharedSetting
@@ -19,6 +20,7 @@ MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _JPEG = b"\xff\xd8\xff"
 _LIBPNG_GREY = np.array([9797, 19234, 3737])  # Red, green and blue, over 2 ** 15.
+_decoded = Scratch()
 
 
 class UnreadableImage(KleorError, ValueError):
@@ -92,7 +94,10 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 
 def as_tensorflow_decodes(content: "bytes | Image", channels: int) -> np.ndarray:
-    """It ignores EXIF rotation, drops transparency, and uses libjpeg's fast transform."""
+    """It ignores EXIF rotation, drops transparency, and uses libjpeg's fast transform.
+
+    The result may last only until this thread's next call.
+    """
     if isinstance(content, bytes) and content.startswith(_JPEG):
         return _jpeg_pixels(content, channels)
     image = open_image(content) if isinstance(content, bytes) else content
@@ -110,7 +115,8 @@ def _jpeg_pixels(content: bytes, channels: int) -> np.ndarray:
     with suppress(ValueError):
         height, width, own, _ = simplejpeg.decode_jpeg_header(content)
         if height * width <= MAX_IMAGE_PIXELS and own not in ("CMYK", "YCCK"):
-            return np.asarray(simplejpeg.decode_jpeg(content, colours, fastdct=True))
+            room = _decoded.array((height * width * channels,), np.uint8)
+            return np.asarray(simplejpeg.decode_jpeg(content, colours, fastdct=True, buffer=room))
     image = open_image(content)  # It says what is wrong, if that is more than stray bytes.
     try:
         if image.mode != "CMYK":

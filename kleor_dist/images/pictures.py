@@ -1,5 +1,7 @@
 """An image that has been read but not yet decoded, with the recipe for that."""
 
+import base64
+import io
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +18,8 @@ from kleor_dist.threads import cached_property
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_BY_PILLOW = None, PILLOW, TORCHVISION
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Picture:
@@ -27,6 +31,21 @@ class Picture:
     def __repr__(self) -> str:
         """Names all that its pixels depend on, which is what `digest` takes of it."""
         return self._digest
+
+    @classmethod
+    def from_text(cls, text: str, shape: tuple[int, ...], recipe: str | None) -> "Picture":
+        kind, _, encoded = text.partition(" ")
+        content = base64.b64decode(encoded)
+        return cls(
+            content if kind == "file" else decoding.open_image(content), "a sample", shape, recipe
+        )
+
+    def as_text(self) -> str:
+        """Without loss, for a store's sample."""
+        if isinstance(self.content, bytes):
+            return f"file {base64.b64encode(self.content).decode()}"
+        self._opened().save(file := io.BytesIO(), "TIFF", compression="tiff_lzw")
+        return f"image {base64.b64encode(file.getvalue()).decode()}"
 
     def blank(self) -> "Picture":
         return replace(self, content=np.zeros((*self.shape[:2], self._channels), np.uint8))
@@ -41,20 +60,23 @@ class Picture:
 
     def pixels(self) -> np.ndarray:
         """In its shape, from 0 to 255: as uint8, or as float32 where that would lose anything."""
-        from kleor_dist.images.resizing import resized
+        if self.recipe in _BY_PILLOW and not self._is_ready:
+            return self._by_pillow().reshape(self.shape)
+        return self.write_into(np.empty(self.shape, np.float32))
 
-        (height, width), content = self.shape[:2], self.content
-        if isinstance(content, np.ndarray) and content.shape == (height, width, self._channels):
-            pixels = content
-        elif self.recipe in (None, PILLOW, TORCHVISION):
-            pixels = self._by_pillow()
+    def write_into(self, target: np.ndarray) -> np.ndarray:
+        """Its pixels, into float32 of its shape. Returns the target."""
+        from kleor_dist.images.resizing import resize_into
+
+        content, planes = self.content, target.reshape(*self.shape[:2], self._channels)
+        if self.recipe in _BY_PILLOW:
+            planes[...] = content if self._is_ready else np.atleast_3d(self._by_pillow())
         elif isinstance(content, np.ndarray):
-            pixels = decoding.with_channels(content, self._channels)
-            pixels = resized(pixels, height, width, self.recipe)
+            resize_into(planes, decoding.with_channels(content, self._channels), str(self.recipe))
         else:
             pixels = decoding.as_tensorflow_decodes(content, self._channels)
-            pixels = resized(pixels, height, width, self.recipe)
-        return pixels.reshape(self.shape)
+            resize_into(planes, pixels, str(self.recipe))
+        return target
 
     def shown(self) -> np.ndarray:
         """uint8 in its shape: what the model is given; or, if that has its own transform, all."""
@@ -68,13 +90,14 @@ class Picture:
     def _by_pillow(self) -> np.ndarray:
         from PIL import Image, ImageOps
 
-        from kleor_dist.images.resizing import resized
+        from kleor_dist.images.resizing import resize_into
 
         image, (height, width), channels = self._opened(), self.shape[:2], self._channels
         as_seen = self.recipe != TORCHVISION
         image = ImageOps.exif_transpose(image) if as_seen else image
         if decoding.has_16_bits(image) and self.recipe != PILLOW:
-            return resized(decoding.deep_pixels(image, channels), height, width, "antialias")
+            target = np.empty((height, width, channels), np.float32)
+            return resize_into(target, decoding.deep_pixels(image, channels), "antialias")
         image = decoding.in_8_bits(image)
         if as_seen and image.has_transparency_data and channels != 4:
             # As it looks on a page: the colour of a transparent pixel is arbitrary.
@@ -94,6 +117,10 @@ class Picture:
     @property
     def _channels(self) -> int:
         return (*self.shape, 1)[2]
+
+    @property
+    def _is_ready(self) -> bool:
+        return getattr(self.content, "shape", None) == (*self.shape[:2], self._channels)
 
     @cached_property
     def _digest(self) -> str:

@@ -10,20 +10,21 @@ from kleor_dist.kernels.resampling import resample
 _HALF = np.float32(0.5)
 
 
-def resized(pixels: np.ndarray, height: int, width: int, recipe: str) -> np.ndarray:
-    """(height, width, channels) of float32."""
-    words = recipe.split(",")
+def resize_into(target: np.ndarray, pixels: np.ndarray, recipe: str) -> np.ndarray:
+    """Both are (height, width, channels), and the target is float32. Returns it."""
+    words, (height, width, channels) = recipe.split(","), target.shape
     if "crop" in words:
         pixels = _central_part(pixels, height, width)
     if "pad" not in words:
-        return _stretched(pixels, height, width, words[-1])
+        return _stretch_into(target, pixels, words[-1])
     own, wanted = np.array(pixels.shape[:2], np.float32), np.array([height, width], np.float32)
     fitted = own / (own / wanted).max()
     top, left = np.maximum(0, (wanted - fitted) // 2).astype(int)
     rows, columns = np.maximum(1, fitted).astype(int).tolist()
-    padded = np.zeros((height, width, pixels.shape[2]), np.float32)
-    padded[top : top + rows, left : left + columns] = _stretched(pixels, rows, columns, words[-1])
-    return padded
+    inner = _stretch_into(np.empty((rows, columns, channels), np.float32), pixels, words[-1])
+    target[...] = 0
+    target[top : top + rows, left : left + columns] = inner
+    return target
 
 
 def _central_part(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -35,11 +36,11 @@ def _central_part(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     return pixels[top : top + rows, left : left + columns]
 
 
-def _stretched(pixels: np.ndarray, height: int, width: int, method: str) -> np.ndarray:
-    own_height, own_width, channels = pixels.shape
-    if (own_height, own_width) == (height, width):
-        return pixels.astype(np.float32)
-    target = np.empty((height, width, channels), np.float32)
+def _stretch_into(target: np.ndarray, pixels: np.ndarray, method: str) -> np.ndarray:
+    if pixels.shape == target.shape:
+        target[...] = pixels
+        return target
+    (own_height, own_width, channels), (height, width, _) = pixels.shape, target.shape
     resample(
         read_only(pixels).reshape(own_height, -1),
         *_taps(own_height, height, 1, method),
@@ -56,10 +57,10 @@ def _taps(old: int, new: int, channels: int, method: str) -> tuple[np.ndarray, n
     step = np.float32(old) / np.float32(new)
     centres = (np.arange(new, dtype=np.float32) + _HALF) * step
     if method == "nearest":
-        sources, weights = np.floor(centres)[None], np.ones((1, new), np.float32)
+        sources, weights = np.floor([centres, centres]), np.full((2, new), _HALF)
     elif method == "antialias":
         reach = max(step, np.float32(1))
-        count = int(np.ceil(2 * reach)) + 1
+        count = 2 * int(np.ceil(reach)) + 2
         sources = np.ceil(centres - reach - _HALF) + np.arange(count, dtype=np.float32)[:, None]
         weights = np.maximum(0, 1 - np.abs(sources + _HALF - centres) / reach)
         weights *= (sources >= 0) & (sources < old)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kleor_dist.arrays import spans, to_numpy
+from kleor_dist.arrays import Scratch, spans, to_numpy
 from kleor_dist.errors import InvalidInput
 from kleor_dist.images.decoding import UnreadableImage
 from kleor_dist.images.pictures import Picture, holds_pictures
@@ -17,6 +18,7 @@ from kleor_dist.models.preprocessing import preprocess_batch
 _BATCH_VALUES = {"cpu": 2**20, "cuda": 2**24}
 _MOST_ROWS = {"cpu": 256, "cuda": 4096}
 _LEAST_ROWS = 4
+_batch_memory = Scratch()
 
 
 def batch_rows(values_in_a_row: int, device: str) -> int:
@@ -50,7 +52,7 @@ class Feed:
         self.batches = [np.arange(span.start, span.stop) for span in spans(len(inputs), self.size)]
 
     def batch(self, rows: Rows) -> np.ndarray:
-        """Always of the full size."""
+        """Always of the full size. It may last only until this thread's next batch."""
         prepared = self._prepared(rows)
         if len(rows) == self.size:
             return prepared
@@ -59,24 +61,25 @@ class Feed:
     def _prepared(self, rows: Rows) -> np.ndarray:
         if not self._has_pictures:
             return preprocess_batch(self._inputs[rows[0] : rows[-1] + 1], self._preprocess)
-        pixels = np.stack([self._decoded(row) for row in rows.tolist()])
-        if self._inputs[0].recipe is None:
-            return pixels
-        prepared = preprocess_batch(pixels, self._preprocess)
+        if self._transform and self._inputs[0].recipe is None:
+            return np.stack([self._or_blank(self._transformed, row) for row in rows.tolist()])
+        pixels = _batch_memory.array((len(rows), *self._inputs[0].shape), np.float32)
+        for row, target in zip(rows.tolist(), pixels, strict=True):
+            self._or_blank(partial(Picture.write_into, target=target), row)
+        prepared = preprocess_batch(pixels, self._preprocess, in_place=True)
         # A function of the user's may have moved the channels already.
         moves = self._channels_first and prepared.shape == pixels.shape and prepared.ndim == 4
         return np.moveaxis(prepared, 3, 1) if moves else prepared
 
-    def _decoded(self, row: int) -> np.ndarray:
+    def _or_blank(self, decode: Callable[[Picture], np.ndarray], row: int) -> np.ndarray:
         try:
-            return self._input_of(self._inputs[row])
+            return decode(self._inputs[row])
         except UnreadableImage as error:
             self.unreadable[row] = str(error)
-            return self._input_of(self._inputs[row].blank())
+            return decode(self._inputs[row].blank())
 
-    def _input_of(self, picture: Picture) -> np.ndarray:
-        if picture.recipe or not self._transform:
-            return picture.pixels()
+    def _transformed(self, picture: Picture) -> np.ndarray:
+        assert self._transform is not None
         values = to_numpy(self._transform(picture))
         if self._shape not in (None, values.shape):
             raise InvalidInput(

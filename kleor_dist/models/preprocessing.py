@@ -12,25 +12,10 @@ _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
-def _unit_range(pixels: np.ndarray) -> np.ndarray:
-    return np.asarray(pixels / np.float32(255))
+PREPROCESSORS = "none", "0-1", "imagenet"
 
 
-def _imagenet(pixels: np.ndarray) -> np.ndarray:
-    if pixels.shape[-1] != len(_IMAGENET_MEAN):
-        raise InvalidInput(f'"imagenet" is for RGB images, not of shape {pixels.shape[1:]}.')
-    # Along whole lines, as NumPy is slow over an axis of three.
-    lines, width = pixels.reshape(-1, 3 * pixels.shape[-2]), pixels.shape[-2]
-    result = _unit_range(lines)
-    result -= np.tile(_IMAGENET_MEAN, width)
-    result /= np.tile(_IMAGENET_DEVIATION, width)
-    return result.reshape(pixels.shape)
-
-
-PREPROCESSORS: dict[str, Any] = {"none": np.asarray, "0-1": _unit_range, "imagenet": _imagenet}
-
-
-def preprocess_batch(inputs: np.ndarray, preprocess: Any) -> np.ndarray:
+def preprocess_batch(inputs: np.ndarray, preprocess: Any, *, in_place: bool = False) -> np.ndarray:
     """`preprocess` is a name, a function or None."""
     if preprocess is None or inputs.dtype.hasobject:
         return inputs
@@ -38,7 +23,17 @@ def preprocess_batch(inputs: np.ndarray, preprocess: Any) -> np.ndarray:
     floats = inputs if inputs.dtype.kind == "f" else inputs.astype(np.float32)
     if callable(preprocess):
         return FunctionProjector(preprocess)(floats, None).features
-    return np.asarray(PREPROCESSORS[preprocess](floats))
+    if preprocess == "none":
+        return floats
+    scaled = np.divide(floats, np.float32(255), floats if in_place else None, order="C")
+    if preprocess == "imagenet":
+        if scaled.ndim < 2 or scaled.shape[-1] != len(_IMAGENET_MEAN):
+            raise InvalidInput(f'"imagenet" is for RGB images, not of shape {scaled.shape[1:]}.')
+        # Along whole lines, as NumPy is slow over an axis of three.
+        lines = scaled.reshape(-1, 3 * (width := scaled.shape[-2]))
+        lines -= np.tile(_IMAGENET_MEAN, width)
+        lines /= np.tile(_IMAGENET_DEVIATION, width)
+    return np.asarray(scaled)
 
 
 @dataclass(frozen=True)

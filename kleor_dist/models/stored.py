@@ -1,6 +1,5 @@
 """A projection as a store records it: tried on a sample, written, and later checked and used."""
 
-import dataclasses
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,8 +8,7 @@ from msgspec.structs import replace
 
 from kleor_dist.arrays import digest, object_array
 from kleor_dist.errors import InvalidInput
-from kleor_dist.images.decoding import UnreadableImage
-from kleor_dist.images.pictures import Picture, holds_pictures, pictures_of
+from kleor_dist.images.pictures import Picture, holds_pictures
 from kleor_dist.models.base import ModelOptions, Projector, unprojected
 from kleor_dist.models.given import GivenProjection, recorded_projector
 from kleor_dist.models.projecting import project
@@ -46,46 +44,31 @@ class Sample:
         inputs: np.ndarray,
         targets: np.ndarray | None,
         origin: Origin,
-        reading: Reading,
         *,
         is_model: bool,
     ) -> "Sample":
-        storable = _storable(inputs)
-        restored = _restored(storable, reading)
-        if holds_pictures(inputs):
-            restored = object_array(
-                [
-                    dataclasses.replace(new, place=old.place)
-                    for new, old in zip(restored, inputs, strict=True)
-                ]
-            )
-        found = project(projector, restored, targets, origin)
+        found = project(projector, inputs, targets, origin)
         if is_model:
             last = np.full(2, len(inputs) - 1)
             again = project(
-                projector, restored[last], None if targets is None else targets[last], origin
+                projector, inputs[last], None if targets is None else targets[last], origin
             )
             _require_repeatable(found.features[-1], again.features)
-        return cls(storable, targets, found.features, found.output, found.revised)
+        return cls(_storable(inputs), targets, found.features, found.output, found.revised)
 
 
 def _storable(inputs: np.ndarray) -> np.ndarray:
-    """Pixels for pictures, and text for all the values of a table that has any."""
-    if not holds_pictures(inputs):
-        return inputs.astype(str) if inputs.dtype.hasobject else inputs.copy()
-
-    def shown(picture: Picture) -> np.ndarray:
-        try:
-            return picture.shown()
-        except UnreadableImage:  # It is reported or skipped when its turn comes.
-            return picture.blank().shown()
-
-    return np.stack([shown(each) for each in inputs])
+    """Objects become text: pictures, and all the values of a table that has any text."""
+    if holds_pictures(inputs):
+        return np.array([each.as_text() for each in inputs])
+    return inputs.astype(str) if inputs.dtype.hasobject else inputs.copy()
 
 
 def _restored(inputs: np.ndarray, reading: Reading) -> np.ndarray:
-    if reading.image_shape and reading.model_decodes:
-        return pictures_of(list(inputs), reading.image_shape, reading.resize)
+    if (shape := reading.image_shape) and reading.model_decodes:
+        return object_array(
+            [Picture.from_text(each, shape, reading.resize) for each in inputs.tolist()]
+        )
     return inputs.astype(object) if inputs.dtype.kind == "U" else inputs
 
 

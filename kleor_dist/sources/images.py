@@ -104,13 +104,13 @@ class Images:
 
     def _input_or_reason(self, entry: Entry) -> tuple[Any, str]:
         """One that is skipped is blank."""
-        picture, reason = Picture(b"", entry.path, self._shape, self.reading.resize), ""
+        how, keeps_file = (entry.path, self._shape, self.reading.resize), self.reading.model_decodes
         try:
-            picture = replace(picture, content=_content(entry))
-            return picture if self.reading.model_decodes else picture.pixels(), reason
+            picture = Picture(_content(entry), *how)
+            return picture if keeps_file else picture.pixels(), ""
         except UnreadableImage as error:
-            picture, reason = picture.blank(), self._set_aside(entry, error)
-            return picture if self.reading.model_decodes else picture.pixels(), reason
+            reason, blank = self._set_aside(entry, error), Picture(b"", *how).blank()
+            return blank if keeps_file else blank.pixels().astype(np.uint8), reason
 
     def _set_aside(self, entry: Entry, error: UnreadableImage) -> str:
         if self.reading.skip_errors:

@@ -28,3 +28,19 @@ def test_an_example_runs(script, queries, printed, tmp_path, monkeypatch, capsys
 def test_the_demo_ends_with_a_report(kleor, tmp_path):
     assert "report.html" in kleor("demo", "--out", tmp_path).splitlines()[-1]
     assert (tmp_path / "report.html").read_text().count("data:image/png") > 600
+
+
+@pytest.mark.parametrize(
+    ("script", "needs", "queries", "printed"),
+    [
+        ("scikit_learn.py", "sklearn", 20, "would still be"),
+        ("torch_digits.py", "torchvision", 20, "0/0.png"),
+        pytest.param("text.py", "transformers", 2, "POSITIVE", marks=pytest.mark.pretrained),
+    ],
+)
+def test_an_example_of_a_model_runs(script, needs, queries, printed, tmp_path, monkeypatch, capsys):
+    pytest.importorskip(needs)
+    monkeypatch.setattr(sys, "argv", [script, str(tmp_path)])
+    runpy.run_path(str(EXAMPLES / script))
+    assert printed in capsys.readouterr().out
+    assert (tmp_path / "report.html").read_text().count("<article") == queries

@@ -38,7 +38,9 @@ class Split:
         self._layer, calls = layer, list[Call]()
         by_name = isinstance(getattr(model, "input", None), dict)  # Keras then checks the names.
         self._inputs = [
-            keras.Input(each.shape[1:], dtype=each.dtype, name=each.name if by_name else _named("in"))
+            keras.Input(
+                each.shape[1:], dtype=each.dtype, name=each.name if by_name else _named("in")
+            )
             for each in model.inputs
         ]
         ends = _replay_model(model, self._inputs, calls)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kleor_dist.arrays import to_numpy
+from kleor_dist.arrays import ALIGNMENT, to_numpy
 from kleor_dist.errors import CUSTOM_LAYER_ADVICE, InvalidInput, requiring
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import model_device
@@ -58,8 +58,8 @@ def start_backend(device: str) -> str:
         cards = backend.config.list_physical_devices("GPU")
         # Both are refused once TensorFlow has started, and then the user's own settings stand.
         with suppress(RuntimeError):
-            if host.dask_worker():
-                backend.config.threading.set_intra_op_parallelism_threads(host.model_cores())
+            if host.dask_worker():  # A batch on each core beats all cores on each batch.
+                backend.config.threading.set_intra_op_parallelism_threads(1)
         with suppress(RuntimeError):
             for card in cards:
                 backend.config.experimental.set_memory_growth(card, True)
@@ -83,7 +83,7 @@ def predictor(model: Any) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
     keras = import_keras()
     if keras.backend.backend() != "tensorflow":
         model.make_predict_function()
-        return lambda batch: [*map(to_numpy, model.predict_on_batch(batch))]
+        return lambda batch: [to_numpy(each).copy() for each in model.predict_on_batch(batch)]
     tensorflow = sys.modules["tensorflow"]
     weights = {id(each): each.numpy() for each in model.weights}
     freezes = sum(each.nbytes for each in weights.values()) <= _MOST_FROZEN_BYTES
@@ -97,7 +97,18 @@ def predictor(model: Any) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
         with keras.StatelessScope(constants):
             return model(batch, training=False)
 
-    return lambda batch: [*map(to_numpy, forward([*map(tensorflow.constant, batch)]))]
+    def tensor(values: np.ndarray) -> Any:
+        """Without a copy, where TensorFlow allows it."""
+        if (
+            values.dtype == np.float32
+            and values.flags.writeable
+            and not values.ctypes.data % ALIGNMENT
+        ):
+            return tensorflow.experimental.dlpack.from_dlpack(values.__dlpack__())
+        return tensorflow.constant(values)
+
+    # Copies, since an output may be the input itself.
+    return lambda batch: [to_numpy(each).copy() for each in forward([*map(tensor, batch)])]
 
 
 def convert_h5(content: bytes) -> bytes:

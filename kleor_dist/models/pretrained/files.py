@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from kleor_dist.store.manifest import Pretrained
 # No pickles and no code are even fetched.
 _WANTED = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"]
 _UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]
+# Classes of its own, or kernels that transformers would fetch from another repository.
+_NAMES_CODE = re.compile(r'"(auto_map|quantization_config)"|_implementation\w*"\s*:\s*("[^"]*/|\{)')
 
 
 def locate(name: str | os.PathLike[str], revision: str | None) -> Pretrained:
@@ -70,9 +73,12 @@ def require_safe(model: Pretrained, folder: Path) -> None:
             f"{model.name} has no safetensors weights, and loading any others could run code. If "
             "you trust it, load it yourself and write it with save_pretrained()."
         )
-    if any("auto_map" in read_json(folder, path.name) for path in folder.glob("*config.json")):
+    if any(
+        _NAMES_CODE.search(json.dumps(read_json(folder, path.name)))
+        for path in folder.glob("*config.json")
+    ):
         raise InvalidInput(
-            f"{model.name} comes with code of its own, which is never run here. If you trust it, "
+            f"{model.name} needs code of its own, which is never run here. If you trust it, "
             "load it yourself, and give a function that calls it as the projection."
         )
 

@@ -45,10 +45,13 @@ def narrow_to_readers(folder: str, sources: Iterable[str] | None) -> None:
     """
     own = os.stat(folder)
     mode = stat.S_IMODE(own.st_mode) & ~(stat.S_IRWXG | stat.S_IRWXO if sources is None else 0)
-    paths = {Path(each).resolve() for each in sources or ()}
+    paths = [os.path.realpath(each) if os.path.islink(each) else each for each in sources or ()]
     # A folder on the way to a source shuts people out too; one that the store is in does already.
-    above = {up for near in {p.parent for p in paths} for up in (near, *near.parents)}
-    for source in map(os.stat, paths | above.difference(Path(folder).resolve().parents)):
+    nearest = (Path(each).resolve() for each in set(map(os.path.dirname, paths)))
+    above = {up for near in nearest for up in (near, *near.parents)}
+    for source in map(
+        os.stat, [*paths, *map(str, above.difference(Path(folder).resolve().parents))]
+    ):
         others = stat.S_IXOTH if stat.S_ISDIR(source.st_mode) else stat.S_IROTH
         group = others << 3 if source.st_gid == own.st_gid else others
         mode &= ~(0 if source.st_mode & others else stat.S_IRWXO)
