@@ -12,42 +12,41 @@ from benchmarks.photographs import SIZE, save_photographs
 from kleor_dist.execution import host
 
 
-def _compare(name, count, folder, build, peers):
+def _compare(name, count, folder, builds, peers):
     clear = partial(shutil.rmtree, folder / "store", ignore_errors=True)
-    ours, *others = timing.take_turns(build, *peers.values(), turns=3, before=clear)
-    for peer, theirs in zip(peers, others, strict=True):
-        rates = f"{count / ours:,.0f} and {count / theirs:,.0f} a second"
-        timing.compare(f"{count:,} {name}", ours, theirs, peer, rates)
+    times = timing.take_turns(*builds.values(), *peers.values(), turns=3, before=clear)
+    for where, ours in zip(builds, times, strict=False):
+        for peer, theirs in zip(peers, times[len(builds) :], strict=True):
+            rates = f"{count / ours:,.0f} and {count / theirs:,.0f} a second"
+            timing.compare(f"{count:,} {name}{where}", ours, theirs, peer, rates)
 
 
-def _keras(name, model, count, folder, client=None, bare=False):
+def _keras(name, model, count, folder, bare=False):
+    """In this process, and on a Dask worker that has one thread and all the cores."""
     import keras
     import tensorflow as tf
 
     source = save_photographs(folder / f"{count}", count)
     model.save(path := folder / "model.keras")
     both = keras.Model(model.inputs[0], [model.layers[-1].input, model.outputs[0]])
-    paths = sorted(map(str, source.glob("*/*")))
 
     def load(path):
         return tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(path), 3), SIZE)
 
-    dataset = tf.data.Dataset.from_tensor_slices(paths).map(
-        load, host.cores()
-    )  # AUTOTUNE may pick 1.
-    peers = {
-        "`tf.data` into `predict`": partial(
-            both.predict, dataset.batch(32).prefetch(tf.data.AUTOTUNE), verbose=0
-        )
-    }
+    # With AUTOTUNE, a pass ends only at the tuner's next tick, which can double a short one.
+    dataset = tf.data.Dataset.from_tensor_slices(sorted(map(str, source.glob("*/*"))))
+    (untuned := tf.data.Options()).autotune.enabled = False
+    dataset = dataset.map(load, host.cores()).batch(32).prefetch(2).with_options(untuned)
+    peers = {"`tf.data` into `predict`": partial(both.predict, dataset, verbose=0)}
     if bare:
         batch = np.zeros((4, *SIZE, 3), np.float32)
-        peers["a bare loop, with no decoding"] = lambda: [
-            both.predict_on_batch(batch) for _ in range(count // 4)
-        ]
+        peers["a bare loop"] = lambda: [both.predict_on_batch(batch) for _ in range(count // 4)]
     options = {"projection": kd.LatentSpaceProjection(path, "penultimate"), "preprocess": "none"}
-    build = partial(kd.build_index, source, folder / "store", client=client, **options)
-    _compare(f"JPEGs through {name}", count, folder, build, peers)
+    build = partial(kd.build_index, source, folder / "store", **options)
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=1, threads_per_worker=1, **local) as client:
+        builds = {"": build, ", on a worker": partial(build, client=client)}
+        _compare(f"JPEGs through {name}", count, folder, builds, peers)
 
 
 def decoding(folder, count=6000):
@@ -56,16 +55,13 @@ def decoding(folder, count=6000):
     layers = keras.layers.MaxPooling2D(1, 56), keras.layers.Flatten(), keras.layers.Dense(2)
     model = keras.Sequential([keras.Input((*SIZE, 3)), *layers])
     _keras("a model that costs nothing", model, count, folder)
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(n_workers=1, threads_per_worker=1, **local) as client:
-        _keras("the same, on a Dask worker with one thread", model, count, folder, client)
 
 
 def keras_models(folder):
     from keras import applications
 
     _keras("Keras's MobileNetV2", applications.MobileNetV2(weights=None), 1000, folder)
-    _keras("Keras's ResNet-50", applications.ResNet50(weights=None), 300, folder, bare=True)
+    _keras("Keras's ResNet-50", applications.ResNet50(weights=None), 200, folder, bare=True)
 
 
 def torch_model(folder, count=600):
@@ -84,7 +80,9 @@ def torch_model(folder, count=600):
 
     projection = kd.LatentSpaceProjection(model, "penultimate", transform=transform)
     build = partial(kd.build_index, source, folder / "store", projection=projection)
-    _compare("JPEGs through PyTorch's MobileNetV2", count, folder, build, {"a `DataLoader`": loop})
+    _compare(
+        "JPEGs through PyTorch's MobileNetV2", count, folder, {"": build}, {"a `DataLoader`": loop}
+    )
 
 
 def sentences(folder, count=5000):
@@ -95,7 +93,9 @@ def sentences(folder, count=5000):
     build = partial(
         kd.build_index, texts, folder / "store", projection=kd.PretrainedProjection(name)
     )
-    _compare("glosses through MiniLM", count, folder, build, {"`SentenceTransformer.encode`": peer})
+    _compare(
+        "glosses through MiniLM", count, folder, {"": build}, {"`SentenceTransformer.encode`": peer}
+    )
 
 
 def classifier(folder, count=500_000):
@@ -109,4 +109,4 @@ def classifier(folder, count=500_000):
     table.to_parquet(path := folder / "table.parquet")
     build = partial(kd.build_index, path, folder / "store", classifier=model)
     peers = {"pandas into `predict_proba`": lambda: model.predict_proba(pd.read_parquet(path))}
-    _compare("rows through gradient boosting", count, folder, build, peers)
+    _compare("rows through gradient boosting", count, folder, {"": build}, peers)

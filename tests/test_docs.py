@@ -9,10 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.tree import DecisionTreeClassifier
 
 import kleor_dist as kd
 
@@ -39,7 +41,8 @@ def test_the_readmes_commands(kleor):
         Image.fromarray(np.uint8(image[..., 0] * 255)).save(path)
     Path("model.keras").symlink_to(ROOT / "tests/golden/latent/model.keras")
     table = pd.DataFrame({"applicant": range(40), "income": np.arange(40) * 1000})
-    table["decision"] = np.where(table.income > 20_000, "approved", "declined")
+    decisions = np.where(table.income > 20_000, "approved", "declined")
+    joblib.dump(DecisionTreeClassifier().fit(table[["income"]], decisions), "model.joblib")
     table[::2].to_csv("past.csv", index=False)
     table[1::2].to_csv("new.csv", index=False)
 

@@ -39,6 +39,13 @@ class Forecast(NamedTuple):
 
 
 def require_room(runner: Runner, storage: Storage, request: BuildRequest, plan: Plan) -> None:
+    base = plan.store.base
+    if (
+        base
+        and not plan.parts
+        and (base.shards, base.partitions) == (tuple(plan.unchanged), tuple(plan.partitions))
+    ):
+        return
     free_bytes, free_files = storage.free_bytes(), storage.free_files()
     for read in (False, True):  # Reading the source is worth it only if the worst case fails.
         needs = forecast(runner, storage, request, plan, read=read)

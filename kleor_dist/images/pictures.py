@@ -90,12 +90,13 @@ class Picture:
     def _by_pillow(self) -> np.ndarray:
         from PIL import Image, ImageOps
 
-        from kleor_dist.images.resizing import resize_into
-
         image, (height, width), channels = self._opened(), self.shape[:2], self._channels
         as_seen = self.recipe != TORCHVISION
-        image = ImageOps.exif_transpose(image) if as_seen else image
+        if as_seen and (image.info or image.format == "TIFF"):  # Otherwise it has no EXIF.
+            image = ImageOps.exif_transpose(image)
         if decoding.has_16_bits(image) and self.recipe != PILLOW:
+            from kleor_dist.images.resizing import resize_into
+
             target = np.empty((height, width, channels), np.float32)
             return resize_into(target, decoding.deep_pixels(image, channels), "antialias")
         image = decoding.in_8_bits(image)
@@ -103,8 +104,11 @@ class Picture:
             # As it looks on a page: the colour of a transparent pixel is arbitrary.
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        image = image.convert(decoding.MODES[channels])
-        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+        if image.mode != decoding.MODES[channels]:
+            image = image.convert(decoding.MODES[channels])
+        if image.size != (width, height):
+            image = image.resize((width, height), Image.Resampling.BILINEAR)
+        return np.asarray(image)
 
     def _opened(self) -> "Image":
         from PIL import Image

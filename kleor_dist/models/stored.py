@@ -121,6 +121,8 @@ def stored_projector(
     if stored is None:
         return unprojected
     if not stored.is_callable:
+        if given.record and given.fingerprint == stored.fingerprint:  # Its folder may have moved.
+            stored = replace(stored, pretrained=given.record.pretrained)
         options = recorded_options(stored, given.options.device)
         return recorded_projector(stored, partial(_read_model, storage, stored.model), options)
     if given.unstorable is None:

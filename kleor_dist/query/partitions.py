@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
-from kleor_dist.kernels.metrics import Metric
+from kleor_dist.kernels.metrics import RANGE, Metric
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.query import partition_cache
 from kleor_dist.schema.records import Schema
@@ -16,12 +16,16 @@ from kleor_dist.store.features import predicted_classes, search_metric, stacked
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import File, Shard, StoredPartition
 from kleor_dist.store.partitions import in_memory, open_partition, unpacked
+from kleor_dist.store.shard_lists import place_of
+
+_TYPICAL_ANCHORS = 64
 
 
 class OnStorage(NamedTuple):
     storage: Storage
     stored: StoredPartition
     first_rows: np.ndarray
+    box: np.ndarray | None  # see `_box`
 
     @property
     def key(self) -> str:
@@ -51,6 +55,7 @@ class LooseShards(NamedTuple):
     schema: Schema
     metric: Metric
     first_rows: np.ndarray
+    box: np.ndarray | None
 
     @property
     def size(self) -> int:
@@ -82,15 +87,44 @@ def partitions_of(catalog: Catalog) -> tuple[VersionPartition, ...]:
     def rows_of(keys: Sequence[str]) -> np.ndarray:
         return np.array([first_rows.get(key, -1) for key in keys])
 
+    def box_of(keys: Sequence[str]) -> np.ndarray | None:
+        own = [shards[key] for key in keys if key in shards]
+        return _box(own, contents.schema) if own and contents.searches_columns else None
+
     found: list[VersionPartition] = [
         # Without its keys, or every task would carry them.
-        OnStorage(storage, replace(each, shard_keys=()), rows_of(each.shard_keys))
+        OnStorage(
+            storage, replace(each, shard_keys=()), rows_of(each.shard_keys), box_of(each.shard_keys)
+        )
         for each in sorted(contents.partitions, key=lambda each: -each.rows)
     ]
     if loose := unpacked(shards, contents.partitions):
         keys, schema = [shard.key for shard in loose], replace(contents.schema, classes=None)
         key = digest(contents.distance, keys)
         found.append(
-            LooseShards(storage, key, loose, schema, search_metric(contents), rows_of(keys))
+            LooseShards(
+                storage, key, loose, schema, search_metric(contents), rows_of(keys), box_of(keys)
+            )
         )
     return tuple(found)
+
+
+def _box(shards: Sequence[Shard], schema: Schema) -> np.ndarray:
+    """About the lowest and highest of each of a table's numbers, from its first and last shard."""
+    ends = [{c.name: c for c in pick(shards, key=place_of).columns} for pick in (min, max)]
+    names = [column.name for column in schema.search_order if not column.is_category]
+    lows = [min(end[name].low for end in ends) for name in names]
+    return np.array([lows, [max(end[name].high for end in ends) for name in names]])
+
+
+def likeliest_first(
+    partitions: Sequence[VersionPartition], anchors: np.ndarray, metric: Metric
+) -> Sequence[VersionPartition]:
+    """Where a table grows by date, new queries find near cases only in its newest partitions."""
+    if len(partitions) < 2 or any(each.box is None for each in partitions):
+        return partitions
+    boxes = np.array([each.box for each in partitions])
+    typical = np.median(anchors[:: -(-len(anchors) // _TYPICAL_ANCHORS), : boxes.shape[2]], axis=0)
+    gaps = np.fmax(0, np.fmax(boxes[:, 0] - typical, typical - boxes[:, 1]))
+    remoteness = (gaps / metric.columns[RANGE, : boxes.shape[2]]).sum(axis=1)
+    return [partitions[number] for number in np.argsort(remoteness, kind="stable")]

@@ -22,7 +22,7 @@ from kleor_dist.kernels.search import search
 from kleor_dist.limits import require_choice
 from kleor_dist.query import partition_cache
 from kleor_dist.query.partition_cache import RESIDENT_SHARE, Claim
-from kleor_dist.query.partitions import VersionPartition, partitions_of
+from kleor_dist.query.partitions import VersionPartition, likeliest_first, partitions_of
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.features import search_metric
 from kleor_dist.store.fs import Storage
@@ -94,7 +94,8 @@ class SearchScope:
         if host.dask_worker():
             partition_cache.hold_on_worker(self.claim, self.partitions)
         # Resident ones first, or a store larger than memory would evict each just before its turn.
-        refs = sorted(self.partitions, key=lambda each: not partition_cache.is_resident(each))
+        ordered = likeliest_first(self.partitions, question.anchors, self.metric)
+        refs = sorted(ordered, key=lambda each: not partition_cache.is_resident(each))
         device = CPU if self.custom else choose_device(self.device)
         with host.computing():
             if self.custom:

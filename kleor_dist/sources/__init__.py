@@ -1,6 +1,7 @@
 """Cases in: arrays, frames and files, read shard by shard. Readers give raw values only."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,8 @@ from kleor_dist.sources.files import Files, FileSource
 from kleor_dist.sources.formats import format_of
 from kleor_dist.sources.image_folders import Grouping
 from kleor_dist.sources.memory import ArraySource, is_lazy
+
+_PATH_OR_PATTERN = re.compile(r"(s3://|[.~]?/).*|\S*[*{]\S*")
 
 
 def as_paths(value: Any) -> list[Any] | None:
@@ -43,9 +46,7 @@ def as_texts(value: Any) -> list[str] | None:
 
 
 def _could_be_a_path(text: str) -> bool:
-    return (
-        text.startswith(("s3://", "/", "./", "~/")) or bool(format_of(text)) or os.path.exists(text)
-    )
+    return bool(_PATH_OR_PATTERN.fullmatch(text) or format_of(text)) or os.path.exists(text)
 
 
 def is_table(value: Any) -> bool:
@@ -86,7 +87,7 @@ def _is_hugging_face(value: Any) -> bool:
 def open_source(
     source: Any, reading: Reading, store_url: str = "", grouping: Grouping | None = None
 ) -> Source:
-    if reading.for_text and (texts := as_texts(source)):
+    if reading.for_text and not isinstance(source, str) and (texts := as_texts(source)):
         source = {(reading.features or ("text",))[0]: texts}
     if (paths := as_paths(source)) is not None:
         return FileSource(paths, reading, store_url, grouping)

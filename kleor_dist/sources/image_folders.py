@@ -38,10 +38,12 @@ class Grouping(NamedTuple):
 def image_files(storage: Storage, labels: Mapping[str, str], reading: Reading) -> Images:
     """`labels` has the name of each image, and of its class's folder; see `class_folders`."""
 
+    read = storage.read_small if isinstance(storage, Disk) else partial(read_bytes, storage)
+
     def entries() -> Iterator[Entry]:
         for name, label in labels.items():
             fields = {"ids": name} | ({"labels": label} if label != NO_FOLDERS else {})
-            yield Entry(name, f"{storage.url}/{name}", partial(read_bytes, storage, name), fields)
+            yield Entry(name, f"{storage.url}/{name}", partial(read, name), fields)
 
     return Images(storage.url, entries, reading, reads_at_once=not isinstance(storage, Disk))
 

@@ -1,7 +1,7 @@
 import io
 import json
+import os
 import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -196,14 +196,14 @@ def test_a_tar_of_folders_and_one_that_is_cut_short(store, tmp_path):
 
 
 def test_a_forbidden_file_may_be_skipped_but_not_a_failing_disk(folder, store, monkeypatch):
-    faults, original = [OSError(5, "Input/output error"), PermissionError()], Path.open
+    faults, original = [OSError(5, "Input/output error"), PermissionError()], os.open
 
-    def failing(path, *arguments):
-        if path.name == "003.png":
+    def failing(path, *arguments, **options):
+        if str(path).endswith("003.png"):
             raise faults.pop(0)
-        return original(path, *arguments)
+        return original(path, *arguments, **options)
 
-    monkeypatch.setattr(Path, "open", failing)
+    monkeypatch.setattr(os, "open", failing)
     with pytest.raises(StorageError, match=r"003\.png"):
         kd.build_index(folder, store, on_error="skip")
     assert kd.build_index(folder, store, on_error="skip").skipped == {3: "permission denied"}

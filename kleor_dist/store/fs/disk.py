@@ -25,6 +25,7 @@ from kleor_dist.store.fs.permissions import Access
 
 DRAFT_PREFIX = ".draft-"
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0
+_SMALL_FILE_BYTES = 120 * 2**10  # A larger buffer would be mapped afresh for each read.
 _ABSENT = FileNotFoundError, NotADirectoryError
 
 
@@ -83,6 +84,19 @@ class Disk:
     def open(self, path: str) -> BinaryIO:
         try:
             return Path(self.url, path).open("rb")
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise self._refusal("read", path, error) from error
+
+    def read_small(self, path: str) -> bytes:
+        """In half the system calls of `open` and `read`, each of which makes threads take turns."""
+        try:
+            descriptor = os.open(f"{self.url}/{path}", os.O_RDONLY)
+            try:
+                return b"".join(iter(partial(os.read, descriptor, _SMALL_FILE_BYTES), b""))
+            finally:
+                os.close(descriptor)
         except FileNotFoundError:
             raise
         except OSError as error:
