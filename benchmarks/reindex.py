@@ -97,10 +97,8 @@ def shards(folder, count=100_000):
         "gc": partial(kd.gc, store, keep_days=0),
     }
     times = {name: timing.seconds(step) for name, step in steps.items()}
-    size = max(path.stat().st_size for path in store.glob("manifests/*"))
     for name, seconds in times.items():
-        note = f"a manifest of {size / 2**20:.0f} MiB" * (name == "Opening")
-        timing.report(f"{name}, {count:,} shards", seconds, note)
+        timing.report(f"{name}, {count:,} shards", seconds)
 
 
 def small_appends(folder, kind="embeddings", count=500):

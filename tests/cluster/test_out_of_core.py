@@ -88,7 +88,7 @@ def test_a_worker_keeps_what_it_has_room_for(data, store, monkeypatch, other_use
     monkeypatch.setattr(host, "dask_worker", object)
     monkeypatch.setattr(host, "memory_bytes", lambda: limit)
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: usage)
-    refs = [OnStorage(storage, partition, None) for partition in partitions]
+    refs = [OnStorage(storage, partition, first_rows=None, box=None) for partition in partitions]
     for ref in refs:
         ref.open()
     assert sum(map(partition_cache.is_resident, refs)) == kept

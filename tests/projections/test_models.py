@@ -170,6 +170,7 @@ def test_code_in_a_model_is_never_stored(store):
         close(explainer.index.features.compute(), IMAGES.reshape(300, -1) * 2)
 
 
+@pytest.mark.dev_models
 def test_a_torch_module_on_workers(store, client):
     torch = pytest.importorskip("torch")
     nn = torch.nn
@@ -193,6 +194,7 @@ def test_a_torch_module_on_workers(store, client):
     assert module.training
 
 
+@pytest.mark.dev_models
 def test_keras_on_another_back_end():
     pytest.importorskip("torch")
     script = f"""

@@ -13,7 +13,7 @@ import kleor_dist as kd
 from tests.projections.photographs import assert_features, classes_of
 
 transformers = pytest.importorskip("transformers")
-pytestmark = pytest.mark.pretrained
+pytestmark = pytest.mark.dev_models
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 

@@ -10,6 +10,7 @@ from tests.projections.photographs import assert_features, classes_of
 
 torch = pytest.importorskip("torch")
 vision = pytest.importorskip("torchvision")
+pytestmark = pytest.mark.dev_models
 nn, transforms = torch.nn, vision.transforms
 ROWS = np.random.default_rng(0).standard_normal((50, 6), np.float32)
 NORMALISE = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))

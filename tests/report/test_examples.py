@@ -34,8 +34,8 @@ def test_the_demo_ends_with_a_report(kleor, tmp_path):
     ("script", "needs", "queries", "printed"),
     [
         ("scikit_learn.py", "sklearn", 20, "would still be"),
-        ("torch_digits.py", "torchvision", 20, "0/0.png"),
-        pytest.param("text.py", "transformers", 2, "POSITIVE", marks=pytest.mark.pretrained),
+        pytest.param("torch_digits.py", "torchvision", 20, "0/0.png", marks=pytest.mark.dev_models),
+        pytest.param("text.py", "transformers", 2, "POSITIVE", marks=pytest.mark.dev_models),
     ],
 )
 def test_an_example_of_a_model_runs(script, needs, queries, printed, tmp_path, monkeypatch, capsys):

@@ -106,7 +106,7 @@ def test_large_row_numbers_are_exact(store, first_row):
     kd.build_index(np.float32([[0], [1], [2]]), store, targets=[0, 1, 1])
     storage = open_storage(store)
     (stored,) = open_manifest(storage).contents.partitions
-    partition = OnStorage(storage, stored, np.array([first_row]))
+    partition = OnStorage(storage, stored, np.array([first_row]), box=None)
     question = Question(k=2, anchors=np.float32([[0]]), excluded=np.array([first_row + 1]))
     found = search(CPU, Metric(EUCLIDEAN), [partition], question)
     assert found.rows.tolist() == [[first_row, first_row + 2]]

@@ -9,6 +9,7 @@ import kleor_dist as kd
 from tests.sources.samples import pictures, row_means
 
 datasets = pytest.importorskip("datasets")
+pytestmark = pytest.mark.dev_models
 IMAGES, NAMES = pictures(), ["sneaker", "dress"]
 LABELS = [0] * 6 + [1] * 6
 

@@ -93,7 +93,7 @@ def test_refresh_follows_the_path(built, tmp_path, by_link):
         with pytest.raises(NotFound):
             reader.refresh()
         other.store.rename(built.store)
-    with pytest.raises(VersionCollected, match=r"replaced; call refresh"):
+    with pytest.raises(VersionCollected, match=r"replaced; .* call refresh"):
         built.check(reader)
     other.check(reader.refresh())
     assert reader.version == 1

@@ -64,6 +64,7 @@ def test_a_distance_written_in_tensorflow():
     check(CASES, ONE_HOT, LABELS, batches_of=100, distance=distance)
 
 
+@pytest.mark.dev_models
 def test_data_loaders():
     torch = pytest.importorskip("torch")
     from torch.utils.data import DataLoader, TensorDataset
