@@ -14,6 +14,8 @@ from benchmarks import timing, workloads
 
 MODULES = {
     "search": ["headlines", "shapes", "methods"],
+    "constraints": ["constrained_latent", "constrained_table"],
+    "sentences": ["checked_sentences", "dice", "semi_factual_measures"],
     "interfaces": ["explainers", "command_line", "building", "projecting"],
     "projection": ["decoding", "keras_models", "torch_model", "sentences", "classifier"],
     "sources": ["tables", "images"],

@@ -1,5 +1,6 @@
 """What we are timed against."""
 
+from copy import copy
 from functools import partial
 
 import faiss
@@ -23,16 +24,25 @@ class Faiss:
             rotation = faiss.PCAMatrix(cases.shape[1], cases.shape[1])
             rotation.train(self._prepare(cases[:: max(1, len(cases) // 100_000)]))
             self._rotation = rotation
-        self._cases = self._prepare(cases)
+        self._cases, self._selectors = self._prepare(cases), {}
         self._members = {key: np.flatnonzero(classes == key) for key in np.unique(classes)}
         self._indexes = {key: self._index(self._cases[rows]) for key, rows in self._members.items()}
+
+    def selecting(self, permitted):
+        """The same indexes, searched only among the cases that are flagged."""
+        narrowed = copy(self)
+        narrowed._selectors = {
+            key: faiss.SearchParameters(sel=faiss.IDSelectorBatch(np.flatnonzero(permitted[rows])))
+            for key, rows in self._members.items()
+        }
+        return narrowed
 
     def nearest_unlike(self, queries, classes, k):
         queries = self._prepare(queries)
         best = faiss.ResultHeap(len(queries), k)
-        for key, index in self._indexes.items():
+        for key in self._indexes:
             if len(unlike := np.flatnonzero(classes != key)):
-                distances, found = index.search(queries[unlike], k)
+                distances, found = self._search(key, queries[unlike], k)
                 best.add_result_subset(unlike, distances, self._members[key][found])
         best.finalize()
         return best.I
@@ -45,10 +55,11 @@ class Faiss:
         nuns, rows = self.nearest_unlike(queries, classes, 1)[:, 0], np.full((len(queries), k), -1)
         for key in np.intersect1d(classes, list(self._indexes)):
             like = classes == key
-            rows[like] = self._members[key][
-                self._indexes[key].search(self._cases[nuns[like]], k)[1]
-            ]
+            rows[like] = self._members[key][self._search(key, self._cases[nuns[like]], k)[1]]
         return rows
+
+    def _search(self, key, points, k):
+        return self._indexes[key].search(points, k, params=self._selectors.get(key))
 
     def _index(self, cases):
         width = cases.shape[1]

@@ -8,7 +8,6 @@ import numpy.typing as npt
 from kleor_dist.errors import InvalidInput
 from kleor_dist.limits import MAX_PLOT_CASES, require_choice, require_report_length
 from kleor_dist.query.outputs import safe_output
-from kleor_dist.report import wording
 from kleor_dist.report.lines import KINDS, kind_of
 from kleor_dist.report.results import Results
 from kleor_dist.store.fs import Location
@@ -142,24 +141,62 @@ class Explanation:
     def sentences(self) -> list[str]:
         """Put each query's first result in words, in the columns' own units.
 
+        With the table's model at hand, each "if" and "even if" has been put through it, as worded.
+        Without, a sentence only describes the real cases. None holds a case's id.
+
         Returns:
-            A sentence for each query.
+            A sentence or two for each query.
 
         Raises:
             InvalidInput: The cases are not a table, or the queries were given as features.
+            ModelError: The model failed on a changed query.
             NotFound: The cases were in memory, and `open_index` was not given them.
 
         Example:
             >>> print(*index.explain({"income": 22, "decision": "declined"}).sentences())
-            Even if income were 40 instead of 22, the prediction would still be declined (case b);
-            case c, at 50, is approved.
+            A similar case that is also declined has income 40 instead of 22.
+            The nearest case that is approved has income 50 instead of 22.
         """
-        if (table := self._lookup.table) is None:
+        if self._lookup.table is None:
             raise InvalidInput(
                 "Only a table's columns have names to make sentences of; use plot()."
             )
-        self._lookup.cases(self.nun_rows[:1])  # Raises if the cases are out of reach.
-        return [wording.sentence(table, line) for line in self._results.lines()]
+        return list(self._results.sentences()[:, 0])
+
+    def changes(self) -> "pd.DataFrame":
+        """Give the changes that the checked sentences name.
+
+        Returns:
+            A line for each: the `query`'s position; the `kind`, `"even_if"` or `"if"`; the
+            `column`; its `value` and `new_value`, as the model takes them; and the `row` of a case
+            that has that value. A query's changes of one kind were checked together.
+
+        Raises:
+            InvalidInput: No model of a table's columns is at hand, or nothing was to be checked.
+            ModelError: The model failed on a changed query.
+            NotFound: The cases were in memory, and `open_index` was not given them.
+
+        Example:
+            >>> def decide(frame):
+            ...     return np.where(frame["income"] > 45, "approved", "declined")
+            >>> checked = kd.build_index(loans[["income"]], "checked.zarr", classifier=decide)
+            >>> checked.explain({"income": 22}).changes().to_numpy().tolist()
+            [[0, 'even_if', 'income', 22, 40, 1], [0, 'if', 'income', 22, 50, 2]]
+        """
+        import pandas as pd
+
+        if self._results.checked is None:
+            raise InvalidInput(
+                "No change was checked. That takes a table, its classifier= or a network on its "
+                'columns, check=True, and another method than "similar".'
+            )
+        names = self._catalog.contents.schema.names
+        lines = [
+            (n, kind, names[change.position], *change.given, change.row)
+            for n, kind, change in self._results.changes()
+        ]
+        columns = ["query", "kind", "column", "value", "new_value", "row"]
+        return pd.DataFrame(lines, columns=columns, dtype=object).astype({"query": int, "row": int})
 
     def to_frame(self) -> "pd.DataFrame":
         """Give the result table, as `kleor explain` writes it.

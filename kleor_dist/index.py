@@ -12,12 +12,13 @@ from kleor_dist.models.classifiers.stored import require_same_classifier
 from kleor_dist.models.stored import require_same_projection
 from kleor_dist.options import checked, takes
 from kleor_dist.query.audit import audit_cases
+from kleor_dist.query.constraints import constraints_of
 from kleor_dist.query.fetching import feature_array
 from kleor_dist.query.lookup import CaseLookup
 from kleor_dist.query.methods import METHODS
 from kleor_dist.query.options import ExplainOptions
-from kleor_dist.query.reading import QUERIES, read_queries
-from kleor_dist.query.run import OpenVersion, Runtime
+from kleor_dist.query.reading import QUERIES, read_queries, with_metadata
+from kleor_dist.query.run import Answered, OpenVersion, Runtime
 from kleor_dist.report.results import Results
 from kleor_dist.schema.batches import Batch
 from kleor_dist.schema.checks import Origin, as_array
@@ -110,6 +111,11 @@ class Index:
         return any(shard.labels for shard in self._open.catalog.contents.shards[:1])
 
     @property
+    def has_classifier(self) -> bool:
+        """Whether it was given one, which no store holds."""
+        return self._open.runtime.classifier is not None
+
+    @property
     def columns(self) -> tuple[str, ...] | None:
         """The names of a table's features, in the order of `cases`."""
         return self._open.catalog.contents.schema.names or None
@@ -194,6 +200,8 @@ class Index:
             >>> result = index.explain({"income": 22, "decision": "declined"}, k=2)
             >>> result.ids.tolist(), result.nun_ids.tolist()
             ([['b', 'a']], ['c'])
+            >>> index.explain({"income": 22}, ["declined"], where={"income": (60, None)}).nun_ids[0]
+            np.str_('d')
         """
         settled: ExplainOptions = checked(ExplainOptions, options)
         version = self._open  # Once, as another thread may refresh it.
@@ -202,24 +210,36 @@ class Index:
         else:
             column, targets = (targets, None) if isinstance(targets, str) else (None, targets)
             queries = read_queries(version.catalog, inputs, column)
+        if settled["metadata"] is not None:
+            queries = with_metadata(version.catalog, queries, settled["metadata"])
         # Results show their queries later, when the caller may have reused the arrays.
         return Explanation(self._answer(version, queries.copy(), targets, settled))
 
-    def answer(self, queries: Batch, targets: Any, options: ExplainOptions) -> Results:
-        """For this package's own use: `explain`, of queries that have been read."""
-        return self._answer(self._open, queries, targets, options)
+    def answer(self, queries: Batch, options: ExplainOptions, found: Answered | None) -> Results:
+        """For this package's own use: `explain`, of queries that were read and perhaps answered."""
+        return self._answer(self._open, queries, None, options, found)
 
     def _answer(
-        self, version: OpenVersion, queries: Batch, targets: Any, options: ExplainOptions
+        self,
+        version: OpenVersion,
+        queries: Batch,
+        targets: Any,
+        options: ExplainOptions,
+        found: Answered | None = None,
     ) -> Results:
-        answered = version.explain(queries, targets, options)
+        constraints = constraints_of(version.catalog.contents.schema, options)
+        answered = found or version.explain(
+            queries, targets, options, constraints=constraints, source=self._source
+        )
         return Results(
             answered=answered,
             method=METHODS[options["method"]],
+            constraints=constraints,
             lookup=CaseLookup(version.catalog, self._source),
             queries=queries,
             numbers=np.arange(len(answered.classes)),
             projected=options["projected"],
+            checker=version.checker(queries, options, constraints),
         )
 
     @property
@@ -325,6 +345,21 @@ class Index:
             ['a', 'd']
         """
         return self._open.catalog.ids(rows)
+
+    def rows(self, ids: npt.ArrayLike) -> np.ndarray:
+        """Look rows up by id, as for `exclude`.
+
+        Returns:
+            The rows; -1 where no case has the id.
+
+        Raises:
+            InvalidInput: Several cases have one of the ids.
+
+        Example:
+            >>> index.rows(["d", "x"]).tolist()
+            [3, -1]
+        """
+        return self._open.catalog.rows_of(ids)
 
     def metadata(self, rows: npt.ArrayLike) -> dict[str, np.ma.MaskedArray]:
         """Look metadata up by row.

@@ -92,7 +92,9 @@ def brute_force(
     exclude=None,
     against=None,
     table=None,
+    permitted=None,
 ):
+    """`permitted` has a flag for each query and case."""
     cases = np.asarray(cases, np.float64).reshape(len(cases), -1)
     queries = np.asarray(queries, np.float64).reshape(len(queries), -1)
     classes, count = np.asarray(classes), len(queries)
@@ -105,6 +107,7 @@ def brute_force(
     )
     for i, query in enumerate(queries):
         allowed = np.arange(len(cases)) != (-1 if exclude is None else exclude[i])
+        allowed &= True if permitted is None else permitted[i]
         like = allowed & (classes == targets[i])
         unlike = ~like if against is None else classes == np.broadcast_to(against, count)[i]
         to_query = measure(cases, query, distance, table)

@@ -28,6 +28,7 @@ from kleor_dist.schema.records import Schema
 from kleor_dist.sources.base import Extent, Part, narrowed
 from kleor_dist.sources.images import advice_on_unreadable
 from kleor_dist.sources.memory import is_lazy
+from kleor_dist.store.frames import write_frame
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Classes, Projected, Shard, StoredArray
 from kleor_dist.store.receipts import redeem, shard_receipt, write_receipt
@@ -168,6 +169,7 @@ class Ingest:
             columns=() if eligible is None else measured(batch.columns, eligible),
             skipped=tuple(sorted({**dict(projected.unreadable), **batch.skipped}.items())),
             images=self._write_image_keys(batch),
+            frame=self._write_frame(batch),
         )
         return Ingested(with_roles(self.storage, shard, roles), device)
 
@@ -218,6 +220,12 @@ class Ingest:
         pairs = zip(batch.inputs, batch.images, strict=True)
         keys = [f"{digest(image)} {name}" for image, name in pairs]
         return write_array(self.storage, "ids", np.array(keys))
+
+    def _write_frame(self, batch: Batch) -> StoredArray | None:
+        if not (self.classifier and self.schema.columns):
+            return None
+        names = self.schema.classifier_features.values()
+        return write_frame(self.storage, batch.frame[[n for n in names if n in batch.frame]])
 
     def _finished(self, part: PlannedPart, batch: Batch, input_digest: str) -> Projected | None:
         receipt = redeem(self.storage, self._receipt(batch, input_digest), Projected)

@@ -66,10 +66,11 @@ class _Gather(Action):
         if isinstance(value, list) and isinstance(earlier, list):
             value = earlier + value
         elif isinstance(value, dict) and isinstance(earlier, dict):
-            lists = {
-                k: earlier[k] + v for k, v in value.items() if isinstance(earlier.get(k), list)
-            }
-            value = earlier | value | lists
+            for column in earlier.keys() & value.keys():
+                if not (isinstance(earlier[column], list) and isinstance(value[column], list)):
+                    parser.error(f"argument {flag}: {column or 'it'} is given twice")
+                value[column] = earlier[column] + value[column]
+            value = earlier | value
         setattr(namespace, self.dest, value)
 
 

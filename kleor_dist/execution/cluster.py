@@ -48,6 +48,10 @@ class OnCluster:
         self._asked = -math.inf
         self._crowding = sys.maxsize
 
+    @property
+    def is_running(self) -> bool:
+        return bool(self._client.status == "running")
+
     def workers(self) -> list[Worker]:
         """Those that take tasks. Waits a bounded time for the first."""
         started = time.monotonic()
@@ -86,7 +90,7 @@ class OnCluster:
 
     def everywhere(self, action: Callable[[], None]) -> None:
         action()
-        if self._client.status == "running":
+        if self.is_running:
             with suppress(OSError):
                 self._client.run(action, on_error="ignore")
 

@@ -19,6 +19,9 @@ class Worker(NamedTuple):
 
 
 class Runner(Protocol):
+    @property
+    def is_running(self) -> bool: ...
+
     def workers(self) -> list[Worker]: ...
 
     def check(self, storage: Storage) -> None:
@@ -37,6 +40,8 @@ class Runner(Protocol):
 
 
 class InProcess:
+    is_running = True
+
     def __init__(self, threads: int | None = None) -> None:
         self._threads = threads or host.cores()
 

@@ -43,18 +43,10 @@ class _QueryBatch(NamedTuple):
     numbers: np.ndarray  # among all the queries
     batch: Batch
 
-    def explain(self, index: Index, options: ExplainFilesOptions) -> Results:
-        return dataclasses.replace(index.answer(self.batch, None, options), numbers=self.numbers)
-
-    def resume(self, index: Index, options: ExplainFilesOptions, answered: Answered) -> Results:
-        return Results(
-            answered=answered,
-            method=METHODS[options["method"]],
-            lookup=index.lookup,
-            queries=self.batch,
-            numbers=self.numbers,
-            projected=options["projected"],
-        )
+    def explain(
+        self, index: Index, options: ExplainFilesOptions, found: Answered | None = None
+    ) -> Results:
+        return dataclasses.replace(index.answer(self.batch, options, found), numbers=self.numbers)
 
     def key(self, index: Index, options: ExplainFilesOptions) -> str:
         """Covers all that the answer depends on, so a stale answer is never found."""
@@ -64,9 +56,11 @@ class _QueryBatch(NamedTuple):
                 [values.keys, values.for_projection] if isinstance(values, ClassKeys) else [values]
             )
         arrays += [] if batch.frame is None else [batch.frame.to_numpy(object)]
-        return digest(
-            __version__, index.fingerprint, options, batch.columns, list(batch.roles), *arrays
-        )
+        arrays += [*batch.metadata.values(), *batch.metadata_numbers.values()]
+        names = *batch.roles, *batch.metadata
+        # With a classifier at hand, an answer has more unlike cases.
+        settings = __version__, index.fingerprint, index.has_classifier, options
+        return digest(*settings, batch.columns, names, *arrays)
 
 
 @takes(ExplainFilesOptions)
@@ -150,11 +144,10 @@ def _write_table(
     with TableSpool(out) as tables:
         for queries in batches:
             key = queries.key(index, options)
-            if answered := checkpoints.find(key):
-                results = queries.resume(index, options, answered)
+            results = queries.explain(index, options, answered := checkpoints.find(key))
+            if answered:
                 resumed += len(queries.numbers)
             else:
-                results = queries.explain(index, options)
                 checkpoints.save(key, results.answered)
             tables.add(table := results.table())
             schema = common_schema(schema or table.schema, table.schema, queries.batch.origin.name)

@@ -2,9 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
+
+from kleor_dist.kernels.permits import UNCONSTRAINED, Permits
+
+
+class Constraints(Protocol):
+    """Which cases each anchor of a question may take."""
+
+    def about(self, span: slice | np.ndarray) -> Self: ...
+
+    def permits(self, ref: Any) -> Permits:
+        """Within one partition."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +30,8 @@ class Question:
     queries: np.ndarray | None = None  # (n, features), where they are not the anchors
     radii: np.ndarray | None = None  # (n,) only cases strictly this near the query
     counting: bool = False  # by Attr-Sim's count; otherwise every case counts 1
-    with_features: bool = False  # of the best case; k must be 1
+    with_features: bool = False  # of the cases that are found
+    constraints: Constraints | None = None
 
     def about(self, span: slice | np.ndarray) -> "Question":
         """The same question, of some of the anchors."""
@@ -27,7 +39,12 @@ class Question:
         arrays: dict[str, Any] = {
             n: each[span] for n, each in fields if isinstance(each, np.ndarray)
         }
-        return replace(self, **arrays)
+        return replace(
+            self, **arrays, constraints=self.constraints and self.constraints.about(span)
+        )
+
+    def permits(self, ref: Any) -> Permits:
+        return self.constraints.permits(ref) if self.constraints else UNCONSTRAINED
 
     def widened_to(self, dtype: np.dtype) -> "Question":
         """With anchors and queries of one type, which holds `dtype` too."""

@@ -53,11 +53,17 @@ def search_by(
         rows = np.where(first_rows < 0, -1, first_rows + cases.offsets)
         classes = np.repeat(cells.classes, np.diff(cells.starts))
         wanted = question.class_numbers(partition.class_keys)
+        permits = question.permits(ref)
         for block in spans(len(rows), max(1, _BLOCK_VALUES // cases.features.shape[1])):
             bests = []
             for probe, (number, excluded) in enumerate(zip(wanted, question.excluded, strict=True)):
                 eligible = (classes[block] == number) == question.same_class
                 eligible &= (rows[block] >= 0) & (rows[block] != excluded)
+                for column, (lows, highs) in enumerate(
+                    zip(permits.lows, permits.highs, strict=True)
+                ):
+                    ranks = permits.listing.ranks[block, column]
+                    eligible &= (lows[probe] <= ranks) & (ranks <= highs[probe])
                 one = question.about(slice(probe, probe + 1))
                 features = cases.features[block][eligible].astype(one.anchors.dtype, copy=False)
                 bests.append(_best_of(measure, metric, one, rows[block][eligible], features))

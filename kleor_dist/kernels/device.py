@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from kleor_dist.kernels.partition import Partition
+from kleor_dist.kernels.permits import Permits
 from kleor_dist.kernels.ranking import Ranking
 
 
@@ -41,7 +42,12 @@ class Sweeper(Protocol):
     """One question on a device. Each sweep puts a span of its probes to one partition."""
 
     def start(
-        self, partition: Any, first_rows: np.ndarray, span: slice, classes: np.ndarray
+        self,
+        partition: Any,
+        first_rows: np.ndarray,
+        span: slice,
+        classes: np.ndarray,
+        permits: Permits,
     ) -> None:
         """Sketch the probes, and find a cell near each. See `Question.class_numbers`."""
 

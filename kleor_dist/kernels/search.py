@@ -48,9 +48,10 @@ def _sweep_all(
     with device.sweeper(ranking) as sweeper:
         for ref, partition in device.load(refs):
             classes = question.class_numbers(partition.class_keys)
+            permits = question.permits(ref)
             fitting = max(1, device.sweep_pairs // partition.cell_count)
             for span in spans(len(classes), min(device.sweep_probes, fitting)):
-                sweeper.start(partition, ref.first_rows, span, classes[span])
+                sweeper.start(partition, ref.first_rows, span, classes[span], permits.about(span))
                 # What a probe finds in its nearest cell rules out most of the others.
                 sweeper.visit_nearest_cells()
                 sweeper.visit_other_cells()

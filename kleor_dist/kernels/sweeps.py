@@ -6,6 +6,7 @@ import numpy as np
 
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import Cases, Cells, Codes
+from kleor_dist.kernels.permits import Permits
 
 ANCHOR, QUERY = range(2)  # The sides of a probe.
 SCREENED, ESTIMATED, EXACT = range(3)
@@ -59,6 +60,7 @@ class BoxFilter(NamedTuple):
     limits: np.ndarray  # (sides with limits, n) float32, the reaches squared
     classes: np.ndarray  # (n,) see `Question.class_numbers`
     same_class: bool
+    permits: Permits
 
 
 class Visits(NamedTuple):

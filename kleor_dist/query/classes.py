@@ -14,6 +14,7 @@ from kleor_dist.schema.forms import WHOLE_NUMBER
 from kleor_dist.schema.given import as_role_values, given_batch
 from kleor_dist.schema.records import KeyKind, Schema, Vocabulary
 from kleor_dist.schema.spellings import category_spelling, class_spelling
+from kleor_dist.store.classes import named_classes
 from kleor_dist.threads import cached_property
 
 _CUT = KeyKind.PROBABILITY, KeyKind.BANDS
@@ -66,6 +67,9 @@ class QueryClasses:
         if self._classes and self._classes.class_names:
             return ClassKeys(keys)
         return self.matched(self.given("against", keys, len(keys), origin), "the queries' targets")
+
+    def named(self, keys: np.ndarray) -> np.ndarray:
+        return named_classes(self._classes, keys)
 
     def matched(self, found: ClassKeys, what: str) -> ClassKeys:
         """With each name spelt as the cases spell it, and scores only if the cases had them."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Method(NamedTuple):
     name: str
     heading: str  # what each case that it finds is called
-    why_empty: str  # with a place for "further "
+    why_empty: str  # with places for "further ", and for the constraints
     finds_nun: bool = True
     finds_semi_factuals: bool = True  # around the NUN; otherwise, the cases nearest the query
     nearer_than_nun: bool = False  # A semi-factual must be nearer the query than the NUN is.
@@ -23,26 +23,26 @@ METHODS = {
         Method(
             "global-sim",
             "semi-factual",
-            "No {}case of the query's class is nearer to it than its NUN is.",
+            "No {}case of the query's class{} is nearer to it than its NUN is.",
             nearer_than_nun=True,
         ),
-        Method("sim-miss", "semi-factual", "No {}case has the query's class."),
+        Method("sim-miss", "semi-factual", "No {}case{} has the query's class."),
         Method(
             "attr-sim",
             "semi-factual",
-            "No {}case of the query's class is nearer to it than its NUN in any feature.",
+            "No {}case of the query's class{} is nearer to it than its NUN in any feature.",
             counts_features=True,
         ),
         Method(
             "counterfactual",
             "counterfactual",
-            "No {}unlike case is left.",
+            "No {}unlike case{} is left.",
             finds_semi_factuals=False,
         ),
         Method(
             "similar",
             "similar case",
-            "No {}case is left.",
+            "No {}case{} is left.",
             finds_nun=False,
             finds_semi_factuals=False,
         ),

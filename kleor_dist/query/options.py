@@ -1,9 +1,22 @@
 """The options of explaining. `Index.explain`, the commands and job files take them from here."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypedDict
 
 from kleor_dist.limits import MAX_K
-from kleor_dist.options import COLUMN, FileOptions, Option, Text, count_up_to, one_of, switch
+from kleor_dist.options import (
+    COLUMN,
+    NAMES,
+    SWITCH,
+    FileOptions,
+    Option,
+    Text,
+    column_names,
+    count_up_to,
+    one_of,
+    switch,
+)
+from kleor_dist.query.constraint_options import check_where, check_within, parse_where, parse_within
 from kleor_dist.query.methods import METHODS
 
 
@@ -31,7 +44,54 @@ class ExplainOptions(TypedDict, total=False):
             Text(str | int | float | bool, "CLASS"),
         ),
     ]
-    exclude: Annotated[Any, Option(None, "One row for each query to leave out, or -1.")]
+    same: Annotated[
+        Sequence[str] | None,
+        Option(
+            None,
+            "Features or metadata in which each case that is found must equal its query.",
+            NAMES,
+            column_names,
+        ),
+    ]
+    within: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            None,
+            "By column, how far a case may be from its query: an amount either way, or the lowest "
+            "and highest change.",
+            Text(dict[str, Any], "COL=LOW:HIGH", parse_within),
+            check_within,
+        ),
+    ]
+    where: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            None,
+            "By column, the values that a case may have: a list, or a closed interval (in Python, "
+            "a tuple), of which either end may be left open.",
+            Text(dict[str, Any], "COL=A,B|LOW:HIGH", parse_where),
+            check_where,
+        ),
+    ]
+    metadata: Annotated[
+        Any, Option(None, "The queries' own, by column, if same or within needs it of an array.")
+    ]
+    exclude: Annotated[
+        Any,
+        Option(None, "For each query, a case to leave out: its row, or its id as text; or -1."),
+    ]
+    exclude_self: Annotated[
+        bool, Option(False, "Leave out the case that has the query's own id.", SWITCH, switch)
+    ]
+    check: Annotated[
+        bool,
+        Option(
+            True,
+            "Put each sentence about a table through its model, if that is at hand.",
+            SWITCH,
+            switch,
+        ),
+    ]
     projected: Annotated[bool, Option(False, "The inputs are features already.", check=switch)]
 
 

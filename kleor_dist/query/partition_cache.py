@@ -7,11 +7,12 @@ closed, refreshed or discarded. A worker hears only of the first, so it keeps on
 import uuid
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import psutil
 
+from kleor_dist.arrays import digest
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import started_cards
 from kleor_dist.kernels.partition import Partition
@@ -27,6 +28,9 @@ _RECLAIMABLE_SHARE = 0.75  # Outside Dask, the kernel takes mapped pages back as
 _MAX_OPEN = 256  # Each holds two file descriptors.
 _WORKER_CLAIMS_FOR_A_STORE, _WORKER_CLAIMS = 4, 64
 
+_MAX_DERIVED = 12  # for each partition; each takes from 4 to about 40 bytes a case
+
+Made = TypeVar("Made")
 Key = tuple[str, str]  # the store's URL, and the partition's key
 
 
@@ -60,12 +64,21 @@ class _Entry:
     def __init__(self, ref: Loadable) -> None:
         self.ref, self.stamps = ref, _stamps(ref)
         self._opened: Partition | None = None
+        self._derived: OrderedDict[str, Any] = OrderedDict()  # the last used last
         self._opening = Lock()
 
     def open(self) -> Partition:
         with self._opening:
             self._opened = self._opened or self.ref.load()
             return self._opened
+
+    def derived(self, key: str, make: Callable[[], Made]) -> Made:
+        with self._opening:  # Or each thread would make its own.
+            made: Made = self._derived.pop(key, None) or make()
+            self._derived[key] = made
+            if len(self._derived) > _MAX_DERIVED:
+                self._derived.popitem(last=False)
+            return made
 
     @property
     def is_stale(self) -> bool:
@@ -84,13 +97,22 @@ def is_resident(ref: Loadable) -> bool:
 
 
 def resident(ref: Loadable) -> Partition:
+    return _entry(ref).open()
+
+
+def derived(ref: Loadable, key: object, make: Callable[[], Made]) -> Made:
+    """What `make` gives, which is kept for as long as the partition is open."""
+    return _entry(ref).derived(digest(key), make)
+
+
+def _entry(ref: Loadable) -> _Entry:
     with _lock:
         entry = _entries.pop(_key(ref), None)
         if entry is None or entry.is_stale:
             entry = _Entry(ref)
             _make_room(ref.size, mapped=bool(entry.stamps))
         _entries[_key(ref)] = entry
-    return entry.open()
+    return entry
 
 
 def hold(claim: Claim, refs: Iterable[Loadable], owner: object) -> None:

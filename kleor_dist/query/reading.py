@@ -22,8 +22,8 @@ from kleor_dist.schema.features import UNSEEN, codes_of
 from kleor_dist.schema.forms import NO_VALUE
 from kleor_dist.schema.inference import infer_schema, may_have_decimal_commas
 from kleor_dist.schema.profiles import Profile, merge, profile_of
-from kleor_dist.schema.reading import Reading
-from kleor_dist.schema.records import Column, Kind, Schema
+from kleor_dist.schema.reading import Reading, require_name
+from kleor_dist.schema.records import Column, Schema
 from kleor_dist.sources import as_items, as_paths, as_texts, is_table, open_source
 from kleor_dist.sources.base import Part, ShardSize
 from kleor_dist.sources.files import Files
@@ -40,7 +40,7 @@ def query_reading(
     contents: Contents, roles: dict[str, str], file_options: Mapping[str, Any] | None = None
 ) -> Reading:
     cases, own = contents.reading, checked(FileOptions, file_options or {})
-    if roles and (cases.image_shape or contents.schema.text or contents.labels_are_classes):
+    if roles and (cases.image_shape or contents.schema.text or "labels" in contents.schema.roles):
         roles = {"labels": "labels"} | roles
     return replace(
         cases,
@@ -56,7 +56,7 @@ def query_reading(
 
 
 def query_schema(catalog: Catalog, profile: Profile, reading: Reading) -> Schema:
-    """The version's, but for what is the queries' own: their ids, labels and metadata."""
+    """The version's, but for what is the queries' own: their ids and labels."""
     cases = catalog.contents.schema
     commas = cases.decimal_commas or may_have_decimal_commas(cases.columns, profile)
     if cases.input_names:
@@ -66,7 +66,6 @@ def query_schema(catalog: Catalog, profile: Profile, reading: Reading) -> Schema
         cases,
         columns=cases.columns or own.columns,  # Arrays can be asked about from a table.
         vectors=own.vectors,
-        metadata=tuple(replace(column, kind=Kind.TEXT) for column in cases.metadata),
         roles=own.roles | class_kinds(catalog.classes, own.roles, cases.thresholds),
         decimal_commas=(commas or own.decimal_commas) and not reading.decimal,
     )
@@ -149,6 +148,29 @@ def read_queries(catalog: Catalog, inputs: Any, target_column: str | None) -> Ba
     if contents.schema.text and np.size(inputs):
         raise InvalidInput("This index takes text: a list of sentences, a table, or files.")
     return Batch(Origin(QUERIES), as_array(inputs, QUERIES))
+
+
+def with_metadata(catalog: Catalog, queries: Batch, given: Any) -> Batch:
+    """`given` has values by column: one for each query, or one for all."""
+    from kleor_dist.schema.tables import encode_metadata
+
+    schema, columns = catalog.contents.schema, {}
+    if not hasattr(given, "items"):
+        raise InvalidInput(f"metadata must be a dict or a data frame, not {type(given).__name__}.")
+    for name, values in given.items():
+        require_name(str(name), [column.name for column in schema.metadata], "The metadata")
+        columns[str(name)] = values if np.ndim(values) else [values] * len(queries)
+        if (count := len(columns[str(name)])) != len(queries):
+            raise InvalidInput(
+                f"There are {len(queries):,} queries but {count:,} values of {name}."
+            )
+    raw = RawBatch(queries.origin, len(queries), columns=columns)
+    texts, numbers = encode_metadata(raw, schema, query_reading(catalog.contents, {}))
+    return dataclasses.replace(
+        queries,
+        metadata=queries.metadata | texts,
+        metadata_numbers=queries.metadata_numbers | numbers,
+    )
 
 
 def _as_images(inputs: Any, shape: tuple[int, ...]) -> Sequence[Any]:

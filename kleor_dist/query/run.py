@@ -1,7 +1,7 @@
 """Explaining from top to bottom: check, find the classes, project, search."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,15 +18,20 @@ from kleor_dist.models.classifiers.stored import GivenClassifier
 from kleor_dist.models.given import GivenProjection
 from kleor_dist.models.stored import stored_projector
 from kleor_dist.query import partition_cache, rounds
+from kleor_dist.query.checking import UNLIKE_CASES, Checker
 from kleor_dist.query.classes import QueryClasses
+from kleor_dist.query.constraints import Constraint
+from kleor_dist.query.exclusions import excluded_rows
 from kleor_dist.query.methods import METHODS, Method
 from kleor_dist.query.options import ExplainOptions
+from kleor_dist.query.permits import QueryConstraints
 from kleor_dist.query.projecting import as_shown, classify_queries, project_queries, searchable
 from kleor_dist.query.rounds import Answer, Queries
 from kleor_dist.query.scheduling import Searcher, SearchScope
 from kleor_dist.schema.batches import Batch, ClassKeys
 from kleor_dist.schema.checks import Origin
 from kleor_dist.schema.predictions import Predicted
+from kleor_dist.sources.base import Source
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.manifest import Contents
 from kleor_dist.store.summary import NO_CLASSES
@@ -84,20 +89,28 @@ class OpenVersion:
             catalog, runtime.projection.options.device, runtime.distance, self._reader
         )
 
-    def explain(self, batch: Batch, targets: Any, options: ExplainOptions) -> Answered:
+    def explain(
+        self,
+        batch: Batch,
+        targets: Any,
+        options: ExplainOptions,
+        *,
+        constraints: Sequence[Constraint],
+        source: Source | None,
+    ) -> Answered:
         """`targets` are given apart from the batch, and then count instead of its own."""
         catalog, method, origin = self.catalog, METHODS[options["method"]], batch.origin
         has_against = options["against"] is not None or batch.against is not None
         self._require_usable(method, has_against=has_against)
         queries = searchable(catalog, batch, projected=options["projected"])
         count = len(queries)
-        excluded = _excluded(catalog, options["exclude"], count)
+        excluded = excluded_rows(catalog, batch, options)
         if count == 0:
             classes = catalog.named(np.empty(0, np.int64))
             return Answered(Answer.empty(0, options["k"]), classes, np.empty(0, bool), np.empty(0))
         against = self._classes_of("against", options["against"], batch.against, count, origin)
         given = self._classes_of("targets", targets, batch.targets, count, origin)
-        if given is None and not catalog.contents.predicts:
+        if given is None and catalog.contents.queries_go_by_label:
             given = self._label_classes(batch)
 
         with catalog.reading():
@@ -120,15 +133,41 @@ class OpenVersion:
                 excluded=excluded,
                 k=options["k"],
                 against=None if against is None else against.keys,
+                constraints=QueryConstraints.of(constraints, batch, catalog, source),
+                unlike=UNLIKE_CASES if self._can_check(options) else 1,
             )
             answer = Answer.join(self._searcher.run(partial(rounds.answer, method), request))
         unknown = self._classes.unknown_names(classes) & needed
         if unknown.any():
             log.warning("No case has class %r, so it gets no answer.", classes[unknown][0].item())
             answer.clear(unknown)
-        if catalog.contents.projection and method.finds_nun:
+        if catalog.contents.projection and method.finds_nun and not constraints:
             _warn_of_shared_nuns(answer.nun_rows, features, len(catalog))
         return Answered(answer, catalog.named(classes), unknown, confidence)
+
+    def checker(
+        self, batch: Batch, options: ExplainOptions, constraints: Sequence[Constraint]
+    ) -> Checker | None:
+        """None unless a model is at hand that takes the table's columns."""
+        if not self._can_check(options):
+            return None
+        stored, given = self.catalog.contents.classifier, self.runtime.classifier
+        return Checker(
+            runner=self.runtime.runner,
+            model=given.as_recorded(stored) if given and stored else self._projector,
+            classes=self._classes,
+            constraints=constraints,
+            aimed=options["against"] is not None or batch.against is not None,
+            with_even_if=METHODS[options["method"]].finds_semi_factuals,
+        )
+
+    def _can_check(self, options: ExplainOptions) -> bool:
+        contents = self.catalog.contents
+        is_at_hand = self.runtime.classifier if contents.classifier else contents.predicts
+        is_wanted = options["check"] and METHODS[options["method"]].finds_nun
+        return bool(
+            is_wanted and is_at_hand and contents.schema.columns and not options["projected"]
+        )
 
     def _require_usable(self, method: Method, *, has_against: bool) -> None:
         if has_against and not method.finds_nun:
@@ -240,12 +279,3 @@ def _warn_of_shared_nuns(nuns: np.ndarray, features: np.ndarray, cases: int) -> 
             len(nuns),
             distinct,
         )
-
-
-def _excluded(catalog: Catalog, exclude: Any, count: int) -> np.ndarray:
-    rows = np.full(count, -1) if exclude is None else catalog.as_rows(exclude, "exclude")
-    if rows.shape != (count,):
-        raise InvalidInput(
-            f"exclude has shape {rows.shape}; give one row for each of {count} queries."
-        )
-    return rows

@@ -82,5 +82,5 @@ def _lines(
         )
         nun = nun._replace(heading="nearest of another", distance=found.nun_distances[place])
         line = Line(case._replace(heading=headings[number] if headings else "case"), [hit], nun)
-        lines.append(drawn(line, lookup)._replace(sentence=""))
+        lines.append(drawn(line, lookup))
     return lines

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kleor_dist.query.lookup import Case
-from kleor_dist.report.lines import Line, as_pictures, as_series, changes, places
+from kleor_dist.report.lines import Line, as_pictures, as_series, differing, places
 from kleor_dist.report.wording import spell
 from kleor_dist.schema.records import Schema
 
-SHOWN_FEATURES = 8
 SHOWN_CHANNELS = 8
 _THUMBNAIL, _LOSSLESS_SIDE = (160, 160), 64
 _SERIES_POINTS = 200
@@ -25,15 +24,13 @@ class FeaturePath(NamedTuple):
     places: list[float | None]  # None for a missing number
 
 
-def feature_paths(table: Schema, cases: list[Case]) -> tuple[list[FeaturePath], int]:
-    """Of the features that differ most among cases that have values; and how many more differ."""
-    rows = [case.values for case in cases if case.values is not None]
-    differing = changes(table, *rows)
-    found = []
-    for column, position, _ in differing[:SHOWN_FEATURES]:
-        values = [row[position] for row in rows]
+def feature_paths(table: Schema, cases: list[Case]) -> list[FeaturePath]:
+    """Of the features that differ among the cases that have values, the most different first."""
+    rows, found = [case.values for case in cases if case.values is not None], []
+    for position in differing(table, rows):
+        column, values = table.columns[position], [row[position] for row in rows]
         found.append(FeaturePath(column.name, spell(values), places(column, values)))
-    return found, len(differing) - len(found)
+    return found
 
 
 def pictures(line: Line) -> list[np.ndarray | None]:

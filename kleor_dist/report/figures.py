@@ -18,7 +18,7 @@ from kleor_dist.schema.records import Schema
 
 _QUERY, _FOUND, _NUN = "#1f2933", "#0072b2", "#d55e00"
 _MISSING_PLACE = 1.25
-_SHOWN_METADATA = 2
+_SHOWN_FEATURES, _SHOWN_METADATA = 8, 2
 
 
 class _ShownFigure(Figure):
@@ -80,7 +80,8 @@ def _draw_series(axes: Axes, line: Line) -> None:
 
 def _draw_paths(axes: Axes, line: Line, table: Schema) -> None:
     cases = [case for case in line.cases if case.values is not None]
-    found, more = feature_paths(table, cases)
+    paths = feature_paths(table, cases)
+    found, more = paths[:_SHOWN_FEATURES], len(paths[_SHOWN_FEATURES:])
     for height, path in enumerate(found):
         places = [_MISSING_PLACE if place is None else place for place in path.places]
         axes.plot(places, [height] * len(cases), color="lightgrey", zorder=1)

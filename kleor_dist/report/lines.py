@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kleor_dist.query.lookup import Case, CaseLookup
+from kleor_dist.schema.differences import as_numbers, gaps_between
 from kleor_dist.schema.features import to_number
 from kleor_dist.schema.records import Column, Schema
 
@@ -17,6 +18,7 @@ class Line(NamedTuple):
     query: Case
     found: list[Case]
     nun: Case | None  # None if the method has none apart from what it found
+    sentence: str = ""
 
     @property
     def cases(self) -> list[Case]:
@@ -26,12 +28,6 @@ class Line(NamedTuple):
     def boundary(self) -> float | None:
         """The distance to the nearest case of another class; failing that, to any."""
         return (self.nun or self.found[0]).distance
-
-
-class Change(NamedTuple):
-    column: Column
-    position: int
-    size: float  # as a share of the column's range, times its weight
 
 
 def kind_of(lookup: CaseLookup) -> str:
@@ -53,25 +49,11 @@ def is_missing(value: Any) -> bool:
     return bool(value is None or value != value)
 
 
-def changes(table: Schema, start: np.ndarray, *ends: np.ndarray) -> list[Change]:
-    """The columns in which any of `ends` differs from `start`, the largest first."""
-    found, others = [], [end.tolist() for end in ends]
-    for position, (column, value) in enumerate(zip(table.columns, start.tolist(), strict=True)):
-        if gaps := [
-            _gap(column, value, row[position]) for row in others if _differ(value, row[position])
-        ]:
-            found.append(Change(column, position, max(gaps) * column.weight))
-    return sorted(found, key=lambda change: -change.size)
-
-
-def _differ(a: Any, b: Any) -> bool:
-    return bool(a != b) and not (is_missing(a) and is_missing(b))
-
-
-def _gap(column: Column, a: Any, b: Any) -> float:
-    if not column.is_ordered or is_missing(a) or is_missing(b):
-        return 1.0
-    return abs(to_number(a) - to_number(b)) / (column.high - column.low or math.inf)
+def differing(table: Schema, rows: list[np.ndarray]) -> list[int]:
+    """The positions of the columns in which any row differs from the first, the largest first."""
+    numbers = as_numbers(table, np.stack(rows))
+    gaps = gaps_between(table, numbers[0], numbers).max(axis=0)
+    return list(np.argsort(-gaps, kind="stable")[: np.count_nonzero(gaps)].tolist())
 
 
 def places(column: Column, values: list[Any]) -> list[float | None]:
@@ -80,7 +62,7 @@ def places(column: Column, values: list[Any]) -> list[float | None]:
     A missing number lies nowhere.
     """
     if not column.is_ordered:
-        return [float(_differ(value, values[0])) for value in values]
+        return [float(value != values[0]) for value in values]
     numbers = [to_number(value) for value in values]
     present = [column.low, column.high, *(each for each in numbers if not math.isnan(each))]
     low, span = min(present), max(present) - min(present)

@@ -20,8 +20,7 @@ class Drawn(NamedTuple):
     line: Line
     images: list[str | None] | None = None
     series: list[list[str]] | None = None
-    paths: tuple[list[drawings.FeaturePath], int] | None = None
-    sentence: str = ""
+    paths: list[drawings.FeaturePath] | None = None
     shows_text: bool = False
 
 
@@ -36,9 +35,7 @@ def drawn(line: Line, lookup: CaseLookup) -> Drawn:
         return Drawn(line, shows_text=True)
     if table is None:
         return Drawn(line, series=drawings.polylines(line))
-    whole = all(case.why_empty or case.values is not None for case in line.cases)
-    sentence = wording.sentence(table, line) if whole else ""
-    return Drawn(line, paths=drawings.feature_paths(table, line.cases), sentence=sentence)
+    return Drawn(line, paths=drawings.feature_paths(table, line.cases))
 
 
 def facts(lookup: CaseLookup) -> list[str]:

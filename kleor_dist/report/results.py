@@ -1,42 +1,96 @@
 """Answers with their queries, as lines to show and as the result table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from kleor_dist.errors import InvalidInput, NotFound
+from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
+from kleor_dist.log import log
+from kleor_dist.query.checking import Change, Checked, Checker
+from kleor_dist.query.constraints import Constraint
 from kleor_dist.query.lookup import Case, CaseLookup
 from kleor_dist.query.methods import Method
 from kleor_dist.query.projecting import as_shown
 from kleor_dist.query.run import Answered
 from kleor_dist.report import wording
 from kleor_dist.report.lines import Line
+from kleor_dist.report.sentences import Found, sentences
 from kleor_dist.schema.batches import Batch
+from kleor_dist.threads import cached_property
+
+EVEN_IF, IF = "even_if", "if"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
     answered: Answered
     method: Method
+    constraints: Sequence[Constraint]
     lookup: CaseLookup
     queries: Batch
     numbers: np.ndarray  # each query's position among all that were asked
     projected: bool = False  # Then the queries are features, and are not shown.
+    checker: Checker | None = None  # The model is asked only once a sentence is wanted.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has what the model said, and leaves the model behind."""
+        with suppress(NotFound, SourceChanged):
+            _ = self.checked
+        return vars(self) | {"checker": None}
 
     def about(self, chosen: np.ndarray) -> "Results":
         answered, queries = self.answered.about(chosen), self.queries.about(chosen)
-        return replace(self, answered=answered, queries=queries, numbers=self.numbers[chosen])
+        some = replace(self, answered=answered, queries=queries, numbers=self.numbers[chosen])
+        if checked := vars(self).get("checked"):
+            vars(some)["checked"] = [checked[n] for n in chosen]
+        return some
 
     def why_empty(self) -> np.ndarray:
-        return wording.why_empty(self.method, self.answered, self.lookup.catalog.classes)
+        classes = self.lookup.catalog.classes
+        return wording.why_empty(self.method, self.answered, classes, self.constraints)
+
+    @cached_property
+    def checked(self) -> list[Checked | None] | None:
+        """None if no model is at hand."""
+        if self.checker is None:
+            return None
+        answer, classes = self.answered.answer, self.answered.classes
+        return self.checker.check(self.lookup, self.queries, classes, answer)
+
+    def sentences(self) -> np.ndarray:
+        """(n, k), of a table."""
+        answer, catalog = self.answered.answer, self.lookup.catalog
+        rows, queries = np.column_stack([answer.nun_rows, answer.rows]), self._shown_queries()
+        if not len(rows):
+            return np.empty(answer.rows.shape, object)
+        found = Found(
+            queries=queries,
+            classes=self.answered.classes.tolist(),
+            cases=self.lookup.cases(rows).data,
+            case_classes=catalog.targets(rows).tolist(),
+            present=rows >= 0,
+            why_empty=self.why_empty(),
+        )
+        return sentences(catalog.contents.schema, self.method, found, self.checked)
+
+    def changes(self) -> Iterator[tuple[int, str, Change]]:
+        """Each with its query's position here, and its kind."""
+        for n, checked in enumerate(self.checked or ()):
+            if checked:
+                yield from ((n, EVEN_IF, change) for change in checked.even_if)
+                yield from ((n, IF, change) for change in checked.flip)
 
     def lines(self) -> Iterator[Line]:
         """Each query with its cases, for a figure, page or sentence."""
         answer, reasons, heading = self.answered.answer, self.why_empty(), self.method.heading
         looked_up = self.lookup.look_up(np.column_stack([answer.rows, answer.nun_rows]))
+        said = None
+        with suppress(NotFound):  # Cases that were in memory still have ids worth showing.
+            said = self.sentences() if self.lookup.table else None
         for n, (query, (*cases, nun)) in enumerate(zip(self._queries(), looked_up, strict=True)):
             found = [
                 case._replace(
@@ -51,7 +105,8 @@ class Results:
                 distance=_finite(answer.nun_distances[n]),
                 why_empty=reasons[n, 0] if answer.nun_rows[n] < 0 else "",
             )
-            yield Line(query, found, nun if self.method.finds_semi_factuals else None)
+            sentence = "" if said is None else said[n, 0]
+            yield Line(query, found, nun if self.method.finds_semi_factuals else None, sentence)
 
     def table(self) -> Any:
         """An Arrow table."""
@@ -69,14 +124,17 @@ class Results:
                 )
         return result_table(columns, self.numbers, self.queries.ids, kinds)
 
-    def _queries(self) -> Iterator[Case]:
+    def _shown_queries(self) -> np.ndarray:
         if self.projected:
             raise InvalidInput("Queries that were given as features cannot be shown or described.")
+        return as_shown(self.lookup.catalog.contents, self.queries)
+
+    def _queries(self) -> Iterator[Case]:
         queries, classes = self.queries, self.answered.classes.tolist()
         names = (self.numbers if queries.ids is None else queries.ids).tolist()
         labels = None if queries.labels is None else queries.labels.tolist()
         metadata = {name: values.tolist() for name, values in queries.metadata.items()}
-        for n, values in enumerate(as_shown(self.lookup.catalog.contents, queries)):
+        for n, values in enumerate(self._shown_queries()):
             yield Case(
                 heading="query",
                 name=names[n],
@@ -110,6 +168,10 @@ class Results:
         }
         if not self.method.finds_semi_factuals:
             columns["case_target"] = catalog.targets(rows)
+        if (labels := self.queries.labels) is not None and labels.ndim == 1:
+            columns["query_label"] = labels[:, None]
+        elif self.lookup.has_plain_labels:
+            columns["query_label"] = catalog.labels(np.full_like(nun_rows, -1))
         if self.lookup.has_plain_labels:
             columns |= {"label": catalog.labels(rows), "nun_label": catalog.labels(nun_rows)}
         if catalog.first_shard.confidence or not np.isnan(self.answered.confidence).all():
@@ -119,9 +181,8 @@ class Results:
                 "nun_confidence": catalog.confidence(nun_rows),
             }
         if self.lookup.has_text and not self.projected:
-            with suppress(
-                NotFound
-            ):  # The texts were in memory, and `open_index` was not given them.
+            # The texts may have been in memory, and `open_index` not given them.
+            with suppress(NotFound):
                 texts = self.lookup.cases(np.hstack([nun_rows, rows]))
                 columns |= {
                     "query_text": self.queries.inputs[:, None],
@@ -130,12 +191,28 @@ class Results:
                 }
         columns["version"] = np.full((len(rows), 1), catalog.version)
         columns["why_empty"] = np.ma.MaskedArray(self.why_empty()[:, :1], ~empty[:, :1])
-        if catalog.contents.searches_columns and not self.projected:
-            table, ranks = catalog.contents.schema, range(rows.shape[1])
-            said = [
-                [wording.sentence(table, line, rank) for rank in ranks] for line in self.lines()
-            ]
-            columns["sentence"] = np.array(said, object).reshape(rows.shape)
+        if self.lookup.table and not self.projected:
+            try:
+                columns |= self._sentence_columns()
+            except (NotFound, SourceChanged) as error:
+                if catalog.contents.searches_columns:
+                    raise
+                log.warning("The table has no sentences, as they need the cases. %s", error)
+        return columns
+
+    def _sentence_columns(self) -> dict[str, np.ndarray]:
+        columns = {"sentence": self.sentences()}
+        if self.checked is None:
+            return columns
+        names = self.lookup.catalog.contents.schema.names
+        changed: dict[str, dict[int, dict[str, Any]]] = {EVEN_IF: {}, IF: {}}
+        for n, kind, change in self.changes():
+            changed[kind].setdefault(n, {})[names[change.position]] = change.shown[1]
+        for kind, by_query in changed.items():
+            column = np.ma.masked_all(self.answered.answer.rows.shape, object)
+            texts = [msgspec.json.encode(each, enc_hook=str).decode() for each in by_query.values()]
+            column[list(by_query), 0] = texts
+            columns[f"{kind}_changes"] = column
         return columns
 
 

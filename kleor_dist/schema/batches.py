@@ -72,6 +72,8 @@ class Batch:
     ids: np.ndarray | None = None
     against: ClassKeys | None = None
     metadata: dict[str, np.ndarray] = field(default_factory=dict)  # NaN or "" where missing
+    # Queries' metadata is all text. This has the numbers and dates among it; masked if unreadable.
+    metadata_numbers: dict[str, np.ndarray] = field(default_factory=dict)
     skipped: Mapping[int, str] = field(default_factory=dict)
     images: Sequence[str] = ()
     frame: Any = None  # the columns that a classifier takes, as a pandas data frame
@@ -86,15 +88,23 @@ class Batch:
 
     def copy(self) -> "Batch":
         roles = {name: deepcopy(values) for name, values in self.roles.items()}
-        return replace(self, inputs=self.inputs.copy(), **roles)
+        frame = None if self.frame is None else self.frame.copy()
+        return replace(self, inputs=self.inputs.copy(), frame=frame, **roles)
 
-    def about(self, rows: np.ndarray) -> "Batch":
+    def about(self, rows: slice | np.ndarray) -> "Batch":
         """Some of a batch of queries."""
         metadata = {name: values[rows] for name, values in self.metadata.items()}
+        numbers = {name: values[rows] for name, values in self.metadata_numbers.items()}
         roles = {name: values[rows] for name, values in self.roles.items()}
         frame = None if self.frame is None else self.frame.iloc[rows]
         return replace(
-            self, inputs=self.inputs[rows], metadata=metadata, images=(), frame=frame, **roles
+            self,
+            inputs=self.inputs[rows],
+            metadata=metadata,
+            metadata_numbers=numbers,
+            images=(),
+            frame=frame,
+            **roles,
         )
 
     @property
@@ -124,7 +134,13 @@ def join(batches: Sequence[Batch]) -> Batch:
     frames = [batch.frame for batch in batches]
     frame = None if first.frame is None else sys.modules["pandas"].concat(frames, ignore_index=True)
     return Batch(
-        Origin("The queries"), inputs, tuple(columns), metadata=metadata, frame=frame, **roles
+        Origin("The queries"),
+        inputs,
+        tuple(columns),
+        metadata=metadata,
+        metadata_numbers=_joined([batch.metadata_numbers for batch in batches]),
+        frame=frame,
+        **roles,
     )
 
 

@@ -20,11 +20,12 @@ def encode(raw: RawBatch, schema: Schema, reading: Reading) -> Batch:
     """
     inputs, faults = raw.inputs, list[Fault]()
     columns: tuple[BatchColumn, ...] = ()
-    metadata = {}
+    metadata: dict[str, np.ndarray] = {}
+    numbers: dict[str, np.ndarray] = {}
     if inputs is None or (schema.metadata and raw.columns):
         from kleor_dist.schema import tables
 
-        metadata = tables.encode_metadata(raw, schema, reading)
+        metadata, numbers = tables.encode_metadata(raw, schema, reading)
         if inputs is None:
             inputs, columns, faults = tables.encode_features(raw, schema, reading)
     frame = None
@@ -40,6 +41,7 @@ def encode(raw: RawBatch, schema: Schema, reading: Reading) -> Batch:
         inputs,
         columns,
         metadata=metadata,
+        metadata_numbers=numbers,
         skipped=skipped,
         images=raw.images,
         frame=frame,

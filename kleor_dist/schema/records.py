@@ -149,6 +149,18 @@ class Schema(Struct, frozen=True, omit_defaults=True):
         return tuple(column.name for column in self.classifier_columns) or None
 
     @property
+    def classifier_features(self) -> dict[int, str]:
+        """The classifier's name for each feature that it takes, by the feature's position."""
+
+        def loosely(name: str) -> str:  # LightGBM spells a blank as an underscore.
+            return name.strip().casefold().replace(" ", "_")
+
+        taken = self.classifier_names or ()
+        others = {loosely(name): name for name in taken if name not in self.names}
+        found = [name if name in taken else others.get(loosely(name)) for name in self.names]
+        return {position: name for position, name in enumerate(found) if name is not None}
+
+    @property
     def categorical(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns if column.is_category)
 

@@ -63,23 +63,25 @@ def encode_features(
     return rows, tuple(columns), faults
 
 
-def encode_metadata(raw: RawBatch, schema: Schema, reading: Reading) -> dict[str, np.ndarray]:
-    """Of those columns that the batch has; queries need none."""
-    encoded = {}
+def encode_metadata(
+    raw: RawBatch, schema: Schema, reading: Reading
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """`Batch.metadata` and `Batch.metadata_numbers`, of those columns that the batch has."""
+    encoded, numbers = {}, dict[str, np.ndarray]()
     for column in schema.metadata:
-        if (name := find_name(column.name, raw.columns)) is not None:
-            values, spelling = (
-                read.plain(raw.columns[name]),
-                _spelling(column, raw, schema, reading),
-            )
-            if column.kind is Kind.TEXT:
-                spellings, positions = _spellings(values, spelling)
-                encoded[column.name] = np.array(spellings, str)[positions]
-            else:
-                encoded[column.name] = parse(
-                    values, spelling._replace(decimal_commas=False)
-                ).numbers
-    return encoded
+        if (name := find_name(column.name, raw.columns)) is None:
+            continue
+        values, spelling = read.plain(raw.columns[name]), _spelling(column, raw, schema, reading)
+        if column.is_ordered:
+            parsed = parse(values, spelling._replace(decimal_commas=False))
+            if not reading.of_queries:
+                encoded[column.name] = parsed.numbers
+                continue
+            unreadable = ~parsed.having(*READABLE[column.kind], *ABSENT)
+            numbers[column.name] = np.ma.MaskedArray(parsed.numbers, unreadable)
+        spellings, positions = _spellings(values, spelling)
+        encoded[column.name] = np.array(spellings, str)[positions]
+    return encoded, numbers
 
 
 def _spelling(column: Column, raw: RawBatch, schema: Schema, reading: Reading) -> Spelling:

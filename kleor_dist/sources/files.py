@@ -17,6 +17,7 @@ from kleor_dist.schema.reading import Reading
 from kleor_dist.sources import discovery
 from kleor_dist.sources.base import Extent, Part, Reader, ShardSize, Survey, without_images
 from kleor_dist.sources.changes import require_same, unchanged
+from kleor_dist.sources.folder_keys import open_with_keys
 from kleor_dist.sources.formats import ARRAYS, FORMATS, TABLES, is_image, open_reader, reader_format
 from kleor_dist.sources.formats.arrays import INPUTS, NamedArrays
 from kleor_dist.sources.image_folders import Grouping, ImageFolder, class_folders, image_files
@@ -80,7 +81,7 @@ class _Surveyor:
     reading: Reading
 
     def __call__(self, file: str) -> Survey:
-        with open_reader(self.storage, file, self.reading) as reader:
+        with open_with_keys(self.storage, file, self.reading) as reader:
             return reader.survey()
 
 
@@ -95,7 +96,7 @@ class FilePart:
         storage.settle(extent.file)  # Before opening, which reads ahead.
         with (
             unchanged({extent.file: self.size}, lambda: {extent.file: self._describe()}),
-            open_reader(storage, extent.file, reading) as reader,
+            open_with_keys(storage, extent.file, reading) as reader,
         ):
             yield from reader.batches(extent.start, extent.stop, extent.shard_rows)
 
@@ -178,7 +179,7 @@ class FileSource:
         return bool(self._storage.stat(file)) or not open_storage(f"{self._root}/{file}").is_empty()
 
     def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
-        with open_reader(self._storage, file, self.reading) as reader:
+        with open_with_keys(self._storage, file, self.reading) as reader:
             return next(reader.batches(start, stop, stop - start), None)
 
     def fetch_images(self, file: str, names: Sequence[str]) -> dict[str, Any]:
@@ -208,7 +209,9 @@ class FileSource:
 
     def _list_images(self) -> dict[str, str]:
         whole = [each.folder for each in self._searches if each.pattern == discovery.EVERYTHING]
-        labels = class_folders([*self._listed], [self._named(folder) for folder in whole])
+        labels = class_folders(
+            [*self._listed], [self._named(folder) for folder in whole], self.reading
+        )
         self._settle_shape(image_files(self._storage, labels, self.reading))
         self._folder = ImageFolder(
             self._storage, self.reading, self._listed, labels, self._grouping

@@ -13,6 +13,7 @@ from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.reading import Reading
 from kleor_dist.sources.base import Extent, ShardSize, Survey
 from kleor_dist.sources.changes import unchanged
+from kleor_dist.sources.folder_keys import folder_keys
 from kleor_dist.sources.images import Entry, Images, held_bytes
 from kleor_dist.store.fs import FileInfo, Storage, read_bytes
 from kleor_dist.store.fs.disk import Disk
@@ -43,12 +44,14 @@ def image_files(storage: Storage, labels: Mapping[str, str], reading: Reading) -
     def entries() -> Iterator[Entry]:
         for name, label in labels.items():
             fields = {"ids": name} | ({"labels": label} if label != NO_FOLDERS else {})
-            yield Entry(name, f"{storage.url}/{name}", partial(read, name), fields)
+            path = f"{storage.url}/{name}"
+            fields |= folder_keys(path, reading) if reading.metadata else {}
+            yield Entry(name, path, partial(read, name), fields)
 
     return Images(storage.url, entries, reading, reads_at_once=not isinstance(storage, Disk))
 
 
-def class_folders(names: Sequence[str], folders: Sequence[str]) -> dict[str, str]:
+def class_folders(names: Sequence[str], folders: Sequence[str], reading: Reading) -> dict[str, str]:
     """The first folder on each image's path, below whichever of the `folders` holds it.
 
     Given `train` and `val`, that is `cat` in `train/cat/1.png`. But if any of the folders has
@@ -59,6 +62,9 @@ def class_folders(names: Sequence[str], folders: Sequence[str]) -> dict[str, str
     paths = [start.sub("", name, 1) if start.match(name) else name for name in names]
     if not all("/" in path for path in paths):
         paths = list(names)
+    if reading.metadata:  # A folder that gives metadata is no class.
+        keys = re.compile(rf"(?i)^(({'|'.join(map(re.escape, reading.metadata))})=[^/]*/)+")
+        paths = [keys.sub("", path) for path in paths]
     labels = [path.partition("/")[0] if "/" in path else "" for path in paths]
     return (
         dict(zip(names, labels, strict=True)) if any(labels) else dict.fromkeys(names, NO_FOLDERS)

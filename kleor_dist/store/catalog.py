@@ -11,7 +11,7 @@ import numpy.typing as npt
 from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.schema.features import to_values
 from kleor_dist.schema.records import Kind, Vocabulary
-from kleor_dist.store.classes import count_classes, read_labels, with_counts
+from kleor_dist.store.classes import count_classes, named_classes, read_labels, with_counts
 from kleor_dist.store.fs import FileInfo, Storage
 from kleor_dist.store.fs.disk import Disk
 from kleor_dist.store.manifest import BuildReport, Contents, Manifest, Shard, StoredArray
@@ -101,7 +101,7 @@ class Catalog:
         """What `pick` gives for each row, from its shard and offsets; masked where a row is -1."""
         numbers = self.as_rows(rows, "Rows")
         flat = numbers.ravel()
-        pieces = [(places, pick(shard, offsets)) for shard, places, offsets in self._by_shard(flat)]
+        pieces = [(places, pick(shard, offsets)) for shard, places, offsets in self.by_shard(flat)]
         samples = [values for _, values in pieces] or [pick(self.first_shard, flat[:0])]
         shape, dtype = samples[0].shape[1:], np.result_type(*{each.dtype for each in samples})
         gathered = np.ma.MaskedArray(np.zeros((len(flat), *shape), dtype), mask=True)
@@ -129,10 +129,7 @@ class Catalog:
         return self.named(self.gather(rows, pick))
 
     def named(self, keys: Keys) -> Keys:
-        """The classes of shards or of a search, as users know them."""
-        if not (names := self.classes and self.classes.class_names):
-            return keys
-        shown = np.array(names).take(np.ma.getdata(keys), mode="clip")
+        shown = named_classes(self.classes, np.ma.getdata(keys))
         return cast(
             Keys,
             np.ma.MaskedArray(shown, keys.mask) if isinstance(keys, np.ma.MaskedArray) else shown,
@@ -166,15 +163,34 @@ class Catalog:
         }
 
     def ids(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
-        def pick(shard: Shard, offsets: np.ndarray) -> np.ndarray:
-            if shard.ids:
-                return self.read(shard.ids).take(offsets)
-            in_file = offsets + shard.offset
-            return np.strings.add(f"{shard.file}:", in_file.astype(str)) if shard.file else in_file
+        return self.gather(rows, self._ids_in)
 
-        return self.gather(rows, pick)
+    def rows_of(self, ids: npt.ArrayLike) -> np.ndarray:
+        """-1 for an id that no case has. Ids are matched by their spelling."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
 
-    def _by_shard(self, rows: np.ndarray) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
+        spelt = np.ma.asarray(ids, object).filled("").astype(str)
+        wanted, positions = np.unique(spelt, return_inverse=True)
+        rows, counts = np.full(len(wanted), -1), np.zeros(len(wanted), np.int64)
+        for shard, first in zip(self.contents.shards, self.first_rows, strict=False):
+            offsets = shard.eligible
+            own = pa.array(self._ids_in(shard, offsets)).cast(pa.string())
+            places = pc.index_in(own, pa.array(wanted)).fill_null(-1).to_numpy()
+            rows[places[places >= 0]] = first + offsets[places >= 0]
+            np.add.at(counts, places[places >= 0], 1)
+        for name in wanted[counts > 1].tolist():
+            raise InvalidInput(f"Several cases have the id {name!r}, so it names no one row.")
+        return rows[positions].reshape(spelt.shape)
+
+    def _ids_in(self, shard: Shard, offsets: np.ndarray) -> np.ndarray:
+        if shard.ids:
+            return self.read(shard.ids).take(offsets)
+        in_file = offsets + shard.offset
+        return np.strings.add(f"{shard.file}:", in_file.astype(str)) if shard.file else in_file
+
+    def by_shard(self, rows: np.ndarray) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
+        """Each shard that has any of them, their places among `rows`, and their offsets in it."""
         order = np.argsort(rows)
         edges = np.searchsorted(rows[order], self.first_rows)
         for number in np.flatnonzero(np.diff(edges)):

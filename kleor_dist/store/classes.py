@@ -41,3 +41,9 @@ def read_labels(
     return np.ma.MaskedArray(
         labels, missing | (labels == -1) if schema.minus_one_unlabelled else missing
     )
+
+
+def named_classes(classes: Vocabulary | None, keys: np.ndarray) -> np.ndarray:
+    """The classes of shards or of a search, as users know them."""
+    names = classes.class_names if classes else ()
+    return np.array(names).take(keys, mode="clip") if names else keys

@@ -84,6 +84,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     profile: str = ""  # its file's, as a key of `Contents.profiles`
     skipped: tuple[tuple[int, str], ...] = ()  # ineligible rows: offset in the shard, and reason
     images: StoredArray | None = None  # "digest name" of each, so that one can be fetched alone
+    frame: StoredArray | None = None  # of a table that has a classifier; see `frames.py`
 
     @property
     def features(self) -> StoredArray:
@@ -118,7 +119,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     def files(self) -> Iterator[File]:
         yield from self.projected.files
         roles = self.targets and self.targets.keys, self.labels, self.unlabelled, self.ids
-        for array in (*roles, self.confidence, *self.metadata, self.images):
+        for array in (*roles, self.confidence, *self.metadata, self.images, self.frame):
             if array:
                 yield from array.files
 
@@ -228,6 +229,12 @@ class Contents(Struct, frozen=True, omit_defaults=True):
     def labels_are_classes(self) -> bool:
         has_classes = bool(self.shards and self.shards[0].targets)
         return has_classes and "targets" not in self.schema.roles and not self.predicts
+
+    @property
+    def queries_go_by_label(self) -> bool:
+        """Whether a query that is given no class takes its label for one."""
+        is_plain = not (self.reading.image_shape or self.schema.text)
+        return self.labels_are_classes if is_plain else not self.predicts
 
     @property
     def searches_columns(self) -> bool:

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import dask.array
@@ -41,9 +42,14 @@ def cluster():
 
 
 @pytest.fixture
-def client(cluster):
-    with Client(cluster, set_as_default=False) as client:
-        client.wait_for_workers(2)
+def client(cluster, request):
+    """A worker that exits as it retires may never be restarted, so it gets a cluster of its own."""
+    retires = "out_of_time" in request.node.name
+    with (
+        start_cluster(2) if retires else nullcontext(cluster) as chosen,
+        Client(chosen, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(2, timeout=60)
         yield client
 
 

@@ -18,6 +18,7 @@ from tests.data import embeddings
 from tests.oracle import assert_same, brute_force
 from tests.schema import test_exactness as table_tests
 from tests.search.strategies import DISTANCES, METHODS, case_bases, check_every_method
+from tests.search.test_constraints import check_constraints
 
 pytestmark = [
     pytest.mark.gpu,
@@ -73,6 +74,12 @@ def test_each_method_equals_brute_force(distance, data, more):
 @given(more=st.data())
 def test_tables_equal_brute_force(distance, more):
     table_tests.check_every_method(distance, more.draw, device="cuda")
+
+
+@settings(max_examples=6, phases=[Phase.generate])
+@given(more=st.data())
+def test_constraints_equal_brute_force(more):
+    check_constraints("euclidean", more.draw, queries=40, device="cuda")
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -19,6 +19,7 @@ from tests.cuda import stand_in
 from tests.data import Data, embeddings
 from tests.schema import test_exactness as table_tests
 from tests.search.strategies import DISTANCES, METHODS, case_bases, check_every_method
+from tests.search.test_constraints import check_constraints
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 
@@ -62,6 +63,16 @@ def test_tables_equal_brute_force(distance, more):
     with pytest.MonkeyPatch.context() as patch:
         card = use(stand_in.Cupy(), patch)
         table_tests.check_every_method(distance, more.draw, rows=(90, 900), queries=4)
+    assert card.events["launches"] > 1
+
+
+@pytest.mark.parametrize("distance", ["euclidean", "manhattan"])
+@settings(max_examples=4)
+@given(more=st.data())
+def test_constraints_equal_brute_force(distance, more):
+    with pytest.MonkeyPatch.context() as patch:
+        card = use(stand_in.Cupy(), patch)
+        check_constraints(distance, more.draw, rows=(1200,), queries=35)
     assert card.events["launches"] > 1
 
 

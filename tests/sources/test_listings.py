@@ -114,7 +114,7 @@ def test_an_endless_line_is_refused_in_little_memory(tmp_path, store, name, star
         kd.build_index(tmp_path / name, store)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 90e6
+    assert peak < 180e6  # Arrow may read up to 32 blocks of 4 MiB ahead.
 
 
 def test_names_that_are_not_utf8(pets, store, kleor):

@@ -9,10 +9,13 @@ from kleor_dist.arrays import read_only
 from kleor_dist.kernels import bounds, top_k
 from kleor_dist.kernels.compiling import for_each, inlined, kernel
 from kleor_dist.kernels.cpu.direct import scan_directly
+from kleor_dist.kernels.cpu.prefetch_queue import new_queue
+from kleor_dist.kernels.cpu.runs import scan_runs
 from kleor_dist.kernels.cpu.scan import MOST_WASTE, new_workspace, scan_cells
 from kleor_dist.kernels.device import Device, PartitionRef, Sweeper
 from kleor_dist.kernels.distance_names import CHEBYSHEV, MANHATTAN
 from kleor_dist.kernels.partition import BOX_WIDTH, GUESSING_WIDTH, Partition
+from kleor_dist.kernels.permits import Permits
 from kleor_dist.kernels.ranking import Ranking
 from kleor_dist.kernels.sketches import sketch
 from kleor_dist.kernels.sweeps import ANCHOR, BoxFilter, Visits
@@ -46,7 +49,12 @@ class _Sweeper:
         self._ranking = ranking
 
     def start(
-        self, partition: Partition, first_rows: np.ndarray, span: slice, classes: np.ndarray
+        self,
+        partition: Partition,
+        first_rows: np.ndarray,
+        span: slice,
+        classes: np.ndarray,
+        permits: Permits,
     ) -> None:
         ranking, metric, count = self._ranking, self._ranking.metric, len(classes)
         sketches = [
@@ -54,7 +62,7 @@ class _Sweeper:
             for side in range(ranking.limited_sides)
         ]
         points, slacks = map(np.stack, zip(*sketches, strict=True))
-        self._span, self._check_cells = span, partition.check_cells
+        self._span, self._check_cells, self._permits = span, partition.check_cells, permits
         self._sweep = ranking.sweep(
             span,
             points,
@@ -69,7 +77,9 @@ class _Sweeper:
 
         leading = np.ascontiguousarray(points[:, :, :BOX_WIDTH].transpose(0, 2, 1))
         same_class = ranking.question.same_class
-        boxes = BoxFilter(partition.cells, leading, self._limits(), read_only(classes), same_class)
+        boxes = BoxFilter(
+            partition.cells, leading, self._limits(), read_only(classes), same_class, permits
+        )
         self._floors = np.empty((len(partition.cells.classes), count), np.float32)
         self._nearest = np.zeros(count, np.int32)
         _fill_floors(boxes, self._floors, self._nearest, np.full(count, np.inf, np.float32))
@@ -81,11 +91,17 @@ class _Sweeper:
         floors[pairs] = np.inf
 
     def visit_other_cells(self) -> None:
-        self._visit(np.flatnonzero(self._floors <= self._limits()[ANCHOR]))
+        floors, limits = self._floors, self._limits()[ANCHOR]
+        if len(self._permits.lows):
+            if self._check_cells:
+                self._check_cells(np.flatnonzero((floors <= limits).any(axis=1)))
+            own = np.empty(len(floors), np.float32)
+            scan_runs(self._sweep, self._permits, floors, new_queue(len(limits)), own)
+        self._visit(np.flatnonzero(floors <= limits))
 
     def finish(self) -> None:
         self._ranking.settle(self._sweep, self._span)
-        del self._sweep, self._check_cells  # They would keep the partition mapped.
+        del self._sweep, self._check_cells, self._permits  # They would keep the partition mapped.
 
     def _limits(self) -> np.ndarray:
         return np.asarray(self._sweep.probes.reaches**2, np.float32)
@@ -97,10 +113,10 @@ class _Sweeper:
             self._check_cells(np.flatnonzero(np.diff(starts)))
         visits = Visits(starts, pairs, self._floors.reshape(-1))
         if not (sweep.counting or sweep.metric.power in (MANHATTAN, CHEBYSHEV)):
-            scan_cells(sweep, visits, space := new_workspace(sweep))
+            scan_cells(sweep, visits, space := new_workspace(sweep, self._permits))
             if space.queue.misses.max() <= MOST_WASTE or np.isinf(visits.floors[pairs]).all():
                 return
-        scan_directly(sweep, visits)
+        scan_directly(sweep, visits, self._permits)
 
 
 @kernel
@@ -108,7 +124,7 @@ def _fill_floors(
     box_filter: BoxFilter, floors: np.ndarray, nearest: np.ndarray, least: np.ndarray
 ) -> None:
     """Branch-free along the probes, so that it vectorises."""
-    cells, leading, limits, classes, same_class = box_filter
+    cells, leading, limits, classes, same_class, permits = box_filter
     zero, ruled_out = np.float32(0), np.float32(np.inf)
     first = stop = 0
     for cell in range(len(floors)):
@@ -119,6 +135,12 @@ def _fill_floors(
         if cell == 0 or own_class != cells.classes[cell - 1]:
             first, stop = _finite_span(out)
         probes = range(np.uint64(first), np.uint64(stop))  # Unsigned, or each index is checked.
+        for column in range(len(permits.lows)):
+            lowest, highest = permits.listing.cell_ranks[cell, column]
+            lows, highs = permits.lows[column], permits.highs[column]
+            for probe in probes:
+                overlaps = max(lows[probe], lowest) <= min(highs[probe], highest)
+                out[probe] += zero if overlaps else ruled_out
         for side in range(len(leading)):
             points, limit, weight = leading[side], limits[side], np.float32(side == ANCHOR)
             for probe in probes:

@@ -19,6 +19,7 @@ from kleor_dist.kernels.cpu.vectors import lowest_bit
 from kleor_dist.kernels.distance_names import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN
 from kleor_dist.kernels.distances import is_category, is_table, table_gap
 from kleor_dist.kernels.metrics import RANGE, WEIGHT, Metric
+from kleor_dist.kernels.permits import Permits, may_take
 from kleor_dist.kernels.sweeps import ANCHOR, SCREENED, Sweep, Visits
 
 _BEYOND_ANY_VALUE = 1e300
@@ -30,9 +31,10 @@ class _Lanes(NamedTuple):
     values: np.ndarray  # (features, slots, LANES) the probes, or Attr-Sim's intervals
     limits: np.ndarray
     units: np.ndarray  # (ROWS, features) cases as unit vectors
+    permits: Permits
 
 
-def scan_directly(sweep: Sweep, visits: Visits) -> None:
+def scan_directly(sweep: Sweep, visits: Visits, permits: Permits) -> None:
     nuns, queries = sweep.probes.features
     sources = bounds.nearer_interval(queries, nuns) if sweep.counting else (nuns, queries)
     width, slots = nuns.shape[1], sums.TABLE_SLOTS if sweep.metric.is_table else sums.SLOTS
@@ -42,6 +44,7 @@ def scan_directly(sweep: Sweep, visits: Visits) -> None:
         aligned_empty((width, slots, LANES), nuns.dtype),
         np.empty(LANES, nuns.dtype),
         np.empty((ROWS, width), nuns.dtype),
+        permits,
     )
     lanes.values[:] = 0
     _scan_cells(sweep, visits, (read_only(sources[0]), read_only(sources[1])), lanes)
@@ -139,8 +142,10 @@ def _scan_cell(sweep: Sweep, cell: int, lanes: _Lanes) -> None:
             while mask:
                 lane = lowest_bit(mask)
                 mask &= mask - np.uint64(1)
-                measure(sweep, lanes.probes[lane], first + row)
-                _set_limit(sweep, lanes, lane)
+                probe, permits = lanes.probes[lane], lanes.permits
+                if may_take(permits, probe, permits.listing.ranks, first + row):
+                    measure(sweep, probe, first + row)
+                    _set_limit(sweep, lanes, lane)
 
 
 @inlined

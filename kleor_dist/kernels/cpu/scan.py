@@ -23,6 +23,7 @@ from kleor_dist.kernels.cpu.slots import (
 from kleor_dist.kernels.cpu.sums import LANES
 from kleor_dist.kernels.cpu.vectors import lowest_bit
 from kleor_dist.kernels.partition import CELL_TILES, HEAD_WIDTH, TILE_ROWS
+from kleor_dist.kernels.permits import Permits, may_take
 from kleor_dist.kernels.sweeps import ANCHOR, SCREENED, Sweep, Visits
 
 _BEST_FIRST = 8
@@ -41,9 +42,10 @@ class Workspace(NamedTuple):
     survivor_scores: np.ndarray
     queue: PrefetchQueue
     direct_costs: np.ndarray  # (n,) what scanning directly would have cost each probe, in estimates
+    permits: Permits
 
 
-def new_workspace(sweep: Sweep) -> Workspace:
+def new_workspace(sweep: Sweep, permits: Permits) -> Workspace:
     _, count, width = sweep.probes.points.shape
     return Workspace(
         heads=new_slots(HEAD_WIDTH),
@@ -53,6 +55,7 @@ def new_workspace(sweep: Sweep) -> Workspace:
         survivor_scores=np.empty(CELL_TILES * TILE_ROWS, np.float32),
         queue=new_queue(count),
         direct_costs=np.zeros(count),
+        permits=permits,
     )
 
 
@@ -156,7 +159,7 @@ def _collect(sweep: Sweep, cell: int, space: Workspace, slot: int, anchor_slot: 
     # The first and last tile may hold cases of other cells.
     start = sweep.cells.starts[cell] - first * TILE_ROWS
     stop = sweep.cells.starts[cell + 1] - first * TILE_ROWS
-    count = 0
+    probe, permits, count = space.slots.probes[slot], space.permits, 0
     for tile in range(tiles):
         mask = space.slots.masks[tile, slot]
         while mask:
@@ -165,7 +168,9 @@ def _collect(sweep: Sweep, cell: int, space: Workspace, slot: int, anchor_slot: 
             survivor = tile * TILE_ROWS + lane
             space.survivors[count] = survivor
             space.survivor_scores[count] = space.slots.scores[tile, anchor_slot, lane]
-            count += start <= survivor < stop
+            count += start <= survivor < stop and may_take(
+                permits, probe, permits.listing.ranks, first * TILE_ROWS + survivor
+            )
     return count
 
 

@@ -21,6 +21,7 @@ FILES = (
     "instructions",
     "warps",
     "limits",
+    "permits",
     "sketches",
     "visits",
     "estimates",
@@ -63,6 +64,9 @@ _FIELDS = {
     **dict.fromkeys(["visitor_counts", "task_counts"], "int*"),
     "tasks": "int2*",
     "coded": "uint2*",
+    # Its constraints; see `permits.py`.
+    "rank_columns": "Long",
+    **dict.fromkeys(["ranks", "cell_ranks", "rank_lows", "rank_highs"], "const int*"),
     # Candidates.
     **dict.fromkeys(["capacity", "kept_count", "pool_count"], "Long"),
     **dict.fromkeys(["found", "kept", "pool"], "Candidate*"),

@@ -10,6 +10,7 @@ from kleor_dist.kernels.cuda.pool import Pool, candidate_list
 from kleor_dist.kernels.cuda.program import BLOCK_THREADS, CELL_RUN, GROUP, WARP, Arguments
 from kleor_dist.kernels.device import QuestionTooLarge
 from kleor_dist.kernels.embedding import embed, embedded_width
+from kleor_dist.kernels.permits import Permits
 from kleor_dist.kernels.ranking import Ranking
 
 MOST_CANDIDATES = 2**23  # of one sweep
@@ -47,7 +48,12 @@ class Sweeper:
         self.pool = Pool(card, ranking, limits)
 
     def start(
-        self, partition: CardPartition, first_rows: np.ndarray, span: slice, classes: np.ndarray
+        self,
+        partition: CardPartition,
+        first_rows: np.ndarray,
+        span: slice,
+        classes: np.ndarray,
+        permits: Permits,
     ) -> None:
         card, metric, count = self._card, self._ranking.metric, len(classes)
         self._partition, self._count = partition, count
@@ -74,6 +80,8 @@ class Sweeper:
             capacity=len(self._found),
             tally=self._tally,
         )
+        if len(permits.lows):
+            self._constrain(permits)
         self._sketch()
         self._launch("find_nearest_cells", self._box_threads)
 
@@ -91,8 +99,18 @@ class Sweeper:
         self._ranking.work[sweeps.ESTIMATED] += int(tally[program.ESTIMATED])
         self.pool.add(kept, self._partition.cases)
         # Or a partition that was only streamed would stay beside the next two.
-        self._arguments.forget(*self._partition.arguments, "found")
+        self._arguments.forget(*self._partition.arguments, "found", "ranks")
         del self._partition, self._found
+
+    def _constrain(self, permits: Permits) -> None:
+        upload = self._card.upload
+        self._arguments.set(
+            rank_columns=len(permits.lows),
+            ranks=upload(permits.listing.ranks),
+            cell_ranks=upload(permits.listing.cell_ranks),
+            rank_lows=upload(permits.lows),
+            rank_highs=upload(permits.highs),
+        )
 
     def _sketch(self) -> None:
         card, partition = self._card, self._partition

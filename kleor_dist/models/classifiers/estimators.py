@@ -1,12 +1,13 @@
 """Calling scikit-learn, XGBoost, LightGBM or a function, each as its users do."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kleor_dist.arrays import to_numpy
+from kleor_dist.arrays import is_sparse, to_numpy
 from kleor_dist.errors import InvalidInput
 
 
@@ -64,18 +65,42 @@ class Estimator:
         found = tuple(map(str, () if names is None else names))
         return () if all(re.fullmatch(r"Column_\d+", name) for name in found) else found
 
+    @property
+    def has_scores(self) -> bool:
+        """Apart from its predictions."""
+        methods = "predict_proba", "decision_function"
+        return bool(self.classes) and any(hasattr(self.model, name) for name in methods)
+
     def __call__(self, inputs: Any) -> Answers:
-        model = self.model
         if self.is_function:
-            return Answers(to_numpy(model(inputs)), None)
-        if hasattr(inputs, "columns"):
-            inputs = self._with_categories(inputs) if self.columns else inputs.to_numpy()
-        predictions = to_numpy(getattr(model, "inplace_predict", model.predict)(inputs))
+            return Answers(to_numpy(self.model(inputs)), None)
+        model, inputs = self._last_step(inputs)
         # The class is `predict`'s, which is not always the likeliest: think of a tuned threshold.
         has_probabilities = self.classes and hasattr(model, "predict_proba")
         return Answers(
-            predictions, to_numpy(model.predict_proba(inputs)) if has_probabilities else None
+            _predict(model, inputs),
+            to_numpy(model.predict_proba(inputs)) if has_probabilities else None,
         )
+
+    def score(self, inputs: Any) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """If it `has_scores`: those of all rows, and a function that predicts chosen ones."""
+        model, inputs = self._last_step(inputs)
+        method = model.predict_proba if hasattr(model, "predict_proba") else model.decision_function
+        scores = to_numpy(method(inputs))
+        rows = getattr(inputs, "iloc", inputs.tocsr() if is_sparse(inputs) else inputs)
+        return scores.reshape(len(scores), -1), lambda chosen: _predict(model, rows[chosen])
+
+    def _last_step(self, inputs: Any) -> tuple[Any, Any]:
+        """With its inputs, so that a pipeline transforms them once for two calls."""
+        model = self.model
+        if hasattr(inputs, "columns"):
+            inputs = self._with_categories(inputs) if self.columns else inputs.to_numpy()
+        # Not a subclass, such as imbalanced-learn's, which may predict in its own way.
+        if (self._library, type(model).__name__) != ("sklearn", "Pipeline"):
+            return model, inputs
+        for _, step in model.steps[:-1]:
+            inputs = inputs if step in (None, "passthrough") else step.transform(inputs)
+        return model.steps[-1][1], inputs
 
     @property
     def _library(self) -> str:
@@ -104,6 +129,10 @@ class Estimator:
         else:
             return frame
         return frame.assign(**{name: _as_category(frame[name]) for name in names})
+
+
+def _predict(model: Any, inputs: Any) -> np.ndarray:
+    return to_numpy(getattr(model, "inplace_predict", model.predict)(inputs))
 
 
 def _as_category(column: Any) -> Any:

@@ -1,8 +1,8 @@
 """From what a classifier returns to classes, and its confidence in each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from kleor_dist.models.projecting import naming_batches
 from kleor_dist.schema.batches import ClassKeys
 from kleor_dist.schema.checks import Origin
 from kleor_dist.schema.predictions import ModelOutput, OutputKind, Predicted, predicted, scored
+
+
+class Scoring(NamedTuple):
+    """A model's, of some rows."""
+
+    # With a column for each class; or one, that rises with the class. None if it has none.
+    scores: np.ndarray | None
+    classes_of: Callable[[np.ndarray], np.ndarray]  # of the chosen rows, as that may take more work
 
 
 @dataclass(frozen=True)
@@ -56,18 +64,48 @@ class Classifier:
     def predict(
         self, inputs: Any, origin: Origin, output: ModelOutput, thresholds: Sequence[float]
     ) -> Predicted:
-        values, chances = self.answers(inputs, origin)
+        return self._predicted(self.answers(inputs, origin), origin, output, thresholds)
+
+    def score(
+        self, frame: Any, origin: Origin, output: ModelOutput, thresholds: Sequence[float]
+    ) -> Scoring:
+        """The frame must be the caller's to spoil, and its texts trimmed if need be."""
+        if output.kind is OutputKind.CLASSES and self.estimator.has_scores:
+            with naming_batches(frame, origin, "classifier"):
+                scores, predict = on_rows(
+                    lambda _: self.estimator.score(frame), np.arange(len(frame))
+                )
+
+            def classes_of(chosen: np.ndarray) -> np.ndarray:
+                with naming_batches(frame, origin, "classifier"):
+                    return _as_keys(on_rows(predict, chosen).reshape(len(chosen)), origin)
+
+            return Scoring(scores, classes_of)
+        answers = self.answers(frame, origin)
+        keys = self._predicted(answers, origin, output, thresholds).classes.keys
+        if output.kind is OutputKind.CLASSES:
+            return Scoring(None, keys.take)
+        return Scoring(self._table(answers)[:, -1 if thresholds else 0 :], keys.take)
+
+    def _predicted(
+        self, answers: Answers, origin: Origin, output: ModelOutput, thresholds: Sequence[float]
+    ) -> Predicted:
+        values, chances = answers
         if output.kind is OutputKind.CLASSES:
             keys = _as_keys(values, origin)
             return Predicted(ClassKeys(keys), None if chances is None else self._of(keys, chances))
-        table = values.reshape(len(values), -1) if chances is None else chances
-        if isinstance(self.chosen_output, int) and table.shape[1] > 1:
-            table = table[:, self.chosen_output, None]
-        table = table if table.dtype.kind == "f" else table.astype(float)
-        found = predicted(output, scored(output, table, origin), thresholds)
+        found = predicted(output, scored(output, self._table(answers), origin), thresholds)
         if found is None:
             raise InvalidInput("With this output the classifier gives no classes; choose another.")
         return found
+
+    def _table(self, answers: Answers) -> np.ndarray:
+        """The numbers from which the classes follow."""
+        values, chances = answers
+        table = values.reshape(len(values), -1) if chances is None else chances
+        if isinstance(self.chosen_output, int) and table.shape[1] > 1:
+            table = table[:, self.chosen_output, None]
+        return table if table.dtype.kind == "f" else table.astype(float)
 
     def _of(self, keys: np.ndarray, chances: np.ndarray) -> np.ndarray:
         """Each row's probability of its own class."""

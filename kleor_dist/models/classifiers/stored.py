@@ -16,6 +16,7 @@ from kleor_dist.models.classifiers.predicting import Classifier, with_texts
 from kleor_dist.models.outputs import require_clear
 from kleor_dist.schema.checks import Origin
 from kleor_dist.schema.predictions import ModelOutput
+from kleor_dist.store.frames import as_bytes
 from kleor_dist.store.fs import Storage, absolute, open_parent, read_bytes
 from kleor_dist.store.manifest import Contents, StoredClassifier
 from kleor_dist.store.zarr_arrays import encode_array, read_array
@@ -175,10 +176,7 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
 def _as_bytes(frame: Any) -> np.ndarray:
     import pyarrow as pa
 
-    table = pa.Table.from_pandas(frame, preserve_index=False)
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
-        stream.write_table(table)
-    return np.frombuffer(sink.getvalue(), np.uint8)
+    return as_bytes(pa.Table.from_pandas(frame, preserve_index=False))
 
 
 def _restored(sample: np.ndarray, *, is_frame: bool) -> Any:

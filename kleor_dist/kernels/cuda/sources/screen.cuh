@@ -94,7 +94,7 @@ __device__ inline float score_limit(const Arguments& a, const Visitor& own, int 
     return (float)(allowed * (1 + FLOAT32_MARGIN) - own.square * (1 - FLOAT32_MARGIN));
 }
 
-// A bit for each of this lane's 64 pairs that survives; see `appraise_survivors` for which is which.
+// A bit for each of this lane's 64 pairs that survives; see `case_of` and `probe_of`.
 __device__ inline Key screen_tile(
     const Arguments& a, int cell, int tile, int2 cases, const Visitor& own, const uint2* coded
 ) {
@@ -156,15 +156,38 @@ __device__ inline Key screen_tile(
     return survivors;
 }
 
+// Of the pair that a bit of a lane's survivors stands for.
+__device__ inline int case_of(int tile, int holder, int bit) {
+    return tile * TILE_ROWS + bit % 8 / 2 * 16 + holder / 4 * 2 + bit % 2;
+}
+
+__device__ inline int probe_of(int own_probe, int holder, int bit) {
+    return from_lane(own_probe, lane_of(bit / 16 * 8 + holder % 4 * 2 + bit / 8 % 2));
+}
+
+// Each lane sifts its own, since under strict constraints nearly all of them go.
+__device__ inline Key permitted(const Arguments& a, int tile, Key survivors, int own_probe) {
+#pragma unroll 1
+    for (int first = 0; first < 64; first += 8) {
+        int probe = probe_of(own_probe, lane(), first);
+        for (unsigned some = survivors >> first & 255; some; some &= some - 1) {
+            int bit = first + __ffs(some) - 1;
+            if (!may_take(a, probe, case_of(tile, lane(), bit))) survivors ^= (Key)1 << bit;
+        }
+    }
+    return survivors;
+}
+
 // One at a time, by the whole warp. Returns how many there were.
 __device__ inline int appraise_survivors(const Arguments& a, int tile, Key survivors, int own_probe) {
     int count = 0;
+    if (a.rank_columns && __ballot_sync(ALL_LANES, survivors != 0)) {
+        survivors = permitted(a, tile, survivors, own_probe);
+    }
     while (unsigned lanes = __ballot_sync(ALL_LANES, survivors != 0)) {
         int holder = __ffs(lanes) - 1, bit = from_lane(__ffsll(survivors) - 1, holder);
         if (lane() == holder) survivors &= survivors - 1;
-        int i = bit / 8, j = bit % 8, g = holder / 4, t = holder % 4;
-        int probe = from_lane(own_probe, lane_of(i / 2 * 8 + 2 * t + i % 2));
-        appraise(a, probe, tile * TILE_ROWS + j / 2 * 16 + 2 * g + j % 2);
+        appraise(a, probe_of(own_probe, holder, bit), case_of(tile, holder, bit));
         count++;
     }
     return count;
