@@ -25,6 +25,6 @@ def save_photographs(folder, count, distinct=1000):
         if number >= distinct:
             path.write_bytes(paths[number % distinct].read_bytes() + b"%d" % number)
             continue
-        left, top, width, height = random.integers((0, 0, 470, 355), (100, 30, 530, 395))
+        left, top, width, height = random.integers((0, 0, 470, 355), (100, 30, 530, 395)).tolist()
         originals[number % 2].crop((left, top, left + width, top + height)).save(path, quality=90)
     return folder

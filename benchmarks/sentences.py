@@ -1,7 +1,7 @@
 """Checked sentences on three public tables, beside NICE, and constraints beside DiCE.
 
-The tables go in `tables/` of the cache: `adult-all.csv` and `german.csv` from UCI (Becker and Kohavi;
-Hofmann), without headers, and FICO's `heloc_dataset_v1.csv`.
+The tables go in `tables/` of the cache: UCI's `adult.data` (Becker and Kohavi) and `german.csv`
+(Hofmann), which have no header, and FICO's `heloc_dataset_v1.csv`.
 """
 
 from contextlib import redirect_stderr, redirect_stdout, suppress
@@ -31,7 +31,7 @@ def _tables():
     german = pd.read_csv(folder / "german.csv", header=None).add_prefix("x")
     heloc = pd.read_csv(folder / "heloc_dataset_v1.csv")
     for name, table in {
-        "Adult": pd.read_csv(folder / "adult-all.csv", names=ADULT.split()),
+        "Adult": pd.read_csv(folder / "adult.data", names=ADULT.split(), skipinitialspace=True),
         "German credit": german.rename(columns={"x20": "label"}),
         "HELOC": heloc.rename(columns={"RiskPerformance": "label"}),
     }.items():
@@ -70,12 +70,12 @@ def checked_sentences(folder):
         )
         index = kd.build_index(cases, folder / name, classifier=model, categorical=words)
         kinds = {"cat_feat": [*range(len(words))], "num_feat": [*range(len(words), len(names))]}
-        peer = NICE(model.predict_proba, cases.to_numpy(), y_train=labels, **kinds)
+        peer = NICE(model.predict_proba, cases.to_numpy(copy=True), y_train=labels, **kinds)
 
         def ours(index=index, queries=queries):
             return index.explain(queries).changes()
 
-        def theirs(peer=peer, rows=queries.to_numpy()):  # noqa: B008
+        def theirs(peer=peer, rows=queries.to_numpy(copy=True)):  # noqa: B008
             return np.vstack([peer.explain(row[None]) for row in rows])
 
         flips = ours().query("kind == 'if'")

@@ -45,37 +45,33 @@ class ClassifierJudge:
 
         `places` leads from the pool to the rows of the two frames, one after the other.
         """
-        import pandas as pd
-
         queries, cases = (with_texts(f, str.strip) if classifier.trims_text else f for f in frames)
         self._classifier = replace(classifier, trims_text=False)
         self._output, self._thresholds, self._places = output, thresholds, places
         is_named = output.kind is OutputKind.CLASSES
         self.ranked = classifier.estimator.classes if is_named else _numbered(output, thresholds)
         self._names = {position: name for position, name in names.items() if name in queries}
-        self._columns = {name: queries[name].array for name in queries}
+        self._columns = {name: _values(queries[name]) for name in queries}
         for name in self._names.values():
-            joined = pd.concat([queries[name], cases[name]], ignore_index=True)
-            if isinstance(own := queries[name].dtype, pd.CategoricalDtype):
-                # The queries' codes stay as they are, for a model that goes by code.
-                others = pd.Index(joined.dropna().unique().tolist()).difference(own.categories)
-                known = own.categories.append(others) if len(others) else own.categories
-                joined = joined.astype(object).astype(pd.CategoricalDtype(known, own.ordered))
-            self._columns[name] = joined.array
+            self._columns[name] = _joined(self._columns[name], _values(cases[name]))
 
     def __call__(self, queries: np.ndarray, sources: np.ndarray) -> Scoring:
         import pandas as pd
 
         rows = {name: self._places[sources[:, position]] for position, name in self._names.items()}
         columns = {name: each.take(rows.get(name, queries)) for name, each in self._columns.items()}
-        series = {name: pd.Series(v, dtype=v.dtype, copy=False) for name, v in columns.items()}
-        frame = pd.DataFrame(series, copy=False)
+        # Or pandas would make objects into its own type of text.
+        texts = {n: pd.Series(v, dtype=object) for n, v in columns.items() if v.dtype == object}
+        frame = pd.DataFrame(columns | texts, copy=False)
         return self._classifier.score(frame, HYBRIDS, self._output, self._thresholds)
 
     def given(self, position: int, sources: np.ndarray) -> list[Any] | None:
         if position not in self._names:
             return None
-        return list(self._columns[self._names[position]].take(self._places[sources]).tolist())
+        import pandas as pd
+
+        values = self._columns[self._names[position]].take(self._places[sources])
+        return list(pd.Series(values, dtype=values.dtype).tolist())
 
 
 @dataclass(frozen=True)
@@ -101,10 +97,30 @@ class NetworkJudge:
         scores = found.values
         if self.thresholds and scores.shape[1] == 2:
             scores = np.diff(scores, axis=1)
-        return Scoring(scores, classes.classes.keys.take)
+        return Scoring(lambda: scores, classes.classes.keys.take)
 
     def given(self, position: int, sources: np.ndarray) -> None:
         return None
+
+
+def _values(column: Any) -> Any:
+    """A NumPy array, unless its type is pandas' own."""
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
+def _joined(queries: Any, cases: Any) -> Any:
+    """One column's values, in a type that holds both."""
+    import pandas as pd
+
+    if isinstance(queries, np.ndarray) and queries.dtype == cases.dtype:
+        return np.concatenate([queries, cases])
+    joined = pd.concat([pd.Series(each, dtype=each.dtype) for each in (queries, cases)])
+    if isinstance(own := queries.dtype, pd.CategoricalDtype):
+        # The queries' codes stay as they are, for a model that goes by code.
+        others = pd.Index(joined.dropna().unique().tolist()).difference(own.categories)
+        known = own.categories.append(others) if len(others) else own.categories
+        joined = joined.astype(object).astype(pd.CategoricalDtype(known, own.ordered))
+    return _values(joined)
 
 
 def _numbered(output: ModelOutput, thresholds: Sequence[float]) -> range:

@@ -43,12 +43,15 @@ class Walker:
         options = [(everyone, even_ifs)]
         if with_even_if:
             options += [*self._towards_semi_factuals(), self._with_one_change_less(flips)]
+            options.append(self._single_changes(np.flatnonzero(self.classes[:, -1] < 0), 1))
         queries, hybrids = map(np.concatenate, zip(*options, strict=True))
         stays = self._classes_of(queries, hybrids) == self.classes[queries, 0]
         agrees = stays[everyone]
         _take_first(even_ifs, queries, hybrids, stays & hybrids.any(axis=1))
         if with_even_if:
-            queries, hybrids = self._single_changes(np.flatnonzero(agrees & ~even_ifs.any(axis=1)))
+            queries, hybrids = self._single_changes(
+                np.flatnonzero(agrees & ~even_ifs.any(axis=1)), MOST_TRIED
+            )
             stays = self._classes_of(queries, hybrids) == self.classes[queries, 0]
             _take_first(even_ifs, queries, hybrids, stays)
         even_ifs[~agrees] = flips[~agrees] = 0
@@ -94,24 +97,27 @@ class Walker:
         keys = (states[walks] * hybrids.shape[1] + columns) * values.shape[1] + first_donor
         _, tried, trial_of = np.unique(keys, return_index=True, return_inverse=True)
         trials = _changed(hybrids[walks[tried]], columns[tried], donor[tried])
-        scores, classes_of = self.judge(query[tried], trials)
+        scoring = self.judge(query[tried], trials)
 
         own, wanted = self.classes[query, 0], self.classes[query, donor]
-        if scores is None:
-            leads = self._is_flip(query, classes_of(trial_of), wanted).astype(float)
+        if (scores := scoring.scores()) is None:
+            leads = self._is_flip(query, scoring.classes_of(trial_of), wanted).astype(float)
         else:
             leads = _leads(scores[trial_of], own, wanted)
         best = _first_of_each(
             walks, np.arange(len(walks)), -self.gaps[query, donor, columns], -leads
         )
         hybrids[walks[best], columns[best]] = donor[best]
-        return trial_of[best], classes_of(trial_of[best])
+        chosen, states = np.unique(trial_of[best], return_inverse=True)
+        return states, scoring.classes_of(chosen)[states]
 
-    def _choices(self, queries: np.ndarray, donors: np.ndarray, hybrids: np.ndarray) -> np.ndarray:
+    def _choices(
+        self, queries: np.ndarray, donors: np.ndarray, hybrids: np.ndarray, most: int = MOST_TRIED
+    ) -> np.ndarray:
         """The columns that each walk may change next. To lose a value is the last resort."""
         gaps = self.gaps[queries, donors] * (hybrids == 0)
         present = gaps * ~np.isnan(self.values[queries, donors])
-        return _largest(np.where(present.any(axis=1, keepdims=True), present, gaps), MOST_TRIED)
+        return _largest(np.where(present.any(axis=1, keepdims=True), present, gaps), most)
 
     def _drop_needless_changes(self, flips: np.ndarray, flipped_to: np.ndarray) -> None:
         unsettled = flips
@@ -139,11 +145,11 @@ class Walker:
             for count in range(_EVEN_IF_CHANGES, 0, -1)
         ]
 
-    def _single_changes(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Towards any donor, the largest first."""
+    def _single_changes(self, chosen: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """At most so many towards each donor, the largest first."""
         places, donors = np.nonzero(self.classes[chosen] >= 0)
         queries, start = chosen[places], self._start(chosen[places], donors)
-        walks, columns = np.nonzero(self._choices(queries, donors, np.zeros_like(start)))
+        walks, columns = np.nonzero(self._choices(queries, donors, np.zeros_like(start), most))
         order = np.argsort(-self.gaps[queries[walks], donors[walks], columns], kind="stable")
         walks, columns = walks[order], columns[order]
         return queries[walks], _changed(start[walks], columns, donors[walks])

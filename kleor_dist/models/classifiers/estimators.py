@@ -82,13 +82,15 @@ class Estimator:
             to_numpy(model.predict_proba(inputs)) if has_probabilities else None,
         )
 
-    def score(self, inputs: Any) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-        """If it `has_scores`: those of all rows, and a function that predicts chosen ones."""
+    def prepare(self, inputs: Any) -> tuple[Callable[[], Any], Callable[[np.ndarray], Any]]:
+        """If it `has_scores`: a function that scores all rows, and one that predicts some."""
         model, inputs = self._last_step(inputs)
-        method = model.predict_proba if hasattr(model, "predict_proba") else model.decision_function
-        scores = to_numpy(method(inputs))
+        score = model.predict_proba if hasattr(model, "predict_proba") else model.decision_function
         rows = getattr(inputs, "iloc", inputs.tocsr() if is_sparse(inputs) else inputs)
-        return scores.reshape(len(scores), -1), lambda chosen: _predict(model, rows[chosen])
+        return (
+            lambda: to_numpy(score(inputs)).reshape(np.shape(inputs)[0], -1),
+            lambda chosen: _predict(model, rows[chosen]),
+        )
 
     def _last_step(self, inputs: Any) -> tuple[Any, Any]:
         """With its inputs, so that a pipeline transforms them once for two calls."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +18,11 @@ from kleor_dist.schema.predictions import ModelOutput, OutputKind, Predicted, pr
 
 
 class Scoring(NamedTuple):
-    """A model's, of some rows."""
+    """What a model can say of some rows. It may be asked only when one of these is called."""
 
     # With a column for each class; or one, that rises with the class. None if it has none.
-    scores: np.ndarray | None
-    classes_of: Callable[[np.ndarray], np.ndarray]  # of the chosen rows, as that may take more work
+    scores: Callable[[], np.ndarray | None]
+    classes_of: Callable[[np.ndarray], np.ndarray]  # of the chosen rows
 
 
 @dataclass(frozen=True)
@@ -70,22 +71,23 @@ class Classifier:
         self, frame: Any, origin: Origin, output: ModelOutput, thresholds: Sequence[float]
     ) -> Scoring:
         """The frame must be the caller's to spoil, and its texts trimmed if need be."""
-        if output.kind is OutputKind.CLASSES and self.estimator.has_scores:
+        estimator, everyone = self.estimator, np.arange(len(frame))
+
+        def run(step: Callable[[np.ndarray], Any], rows: np.ndarray = everyone) -> Any:
             with naming_batches(frame, origin, "classifier"):
-                scores, predict = on_rows(
-                    lambda _: self.estimator.score(frame), np.arange(len(frame))
-                )
+                return on_rows(step, rows)
 
-            def classes_of(chosen: np.ndarray) -> np.ndarray:
-                with naming_batches(frame, origin, "classifier"):
-                    return _as_keys(on_rows(predict, chosen).reshape(len(chosen)), origin)
-
-            return Scoring(scores, classes_of)
+        if output.kind is OutputKind.CLASSES and estimator.has_scores:
+            score, predict = run(lambda _: estimator.prepare(frame))
+            return Scoring(
+                partial(run, lambda _: score()),
+                lambda chosen: _as_keys(run(predict, chosen).reshape(len(chosen)), origin),
+            )
         answers = self.answers(frame, origin)
         keys = self._predicted(answers, origin, output, thresholds).classes.keys
         if output.kind is OutputKind.CLASSES:
-            return Scoring(None, keys.take)
-        return Scoring(self._table(answers)[:, -1 if thresholds else 0 :], keys.take)
+            return Scoring(lambda: None, keys.take)
+        return Scoring(lambda: self._table(answers)[:, -1 if thresholds else 0 :], keys.take)
 
     def _predicted(
         self, answers: Answers, origin: Origin, output: ModelOutput, thresholds: Sequence[float]
