@@ -7,6 +7,10 @@ CUSTOM_LAYER_ADVICE = (
     "Define each custom layer in a module that every worker can import, and import that module "
     "first (on the command line, with --import MODULE). Replace a Lambda layer with such a layer."
 )
+KERAS_2_ADVICE = (
+    "For a model of Keras 2 (tf-keras), write its weights there with model.save('old.h5'), build "
+    "the same layers in Keras 3, call load_weights('old.h5'), and save that as .keras."
+)
 
 
 class KleorError(Exception):

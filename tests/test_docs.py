@@ -31,6 +31,16 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def save_loans():
+    table = pd.DataFrame(
+        {"applicant": range(40), "income": np.arange(40) * 1000, "sex": "f", "age": 30}
+    )
+    decisions = np.where(table.income > 20_000, "approved", "declined")
+    joblib.dump(DecisionTreeClassifier().fit(table[["income"]], decisions), "model.joblib")
+    table[::2].to_csv("past.csv", index=False)
+    table[1::2].to_csv("new.csv", index=False)
+
+
 def test_the_readmes_commands(kleor):
     digits = np.load(ROOT / "tests/golden/latent/expected.npz")
     for row, (image, label) in enumerate(
@@ -40,11 +50,7 @@ def test_the_readmes_commands(kleor):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint8(image[..., 0] * 255)).save(path)
     Path("model.keras").symlink_to(ROOT / "tests/golden/latent/model.keras")
-    table = pd.DataFrame({"applicant": range(40), "income": np.arange(40) * 1000})
-    decisions = np.where(table.income > 20_000, "approved", "declined")
-    joblib.dump(DecisionTreeClassifier().fit(table[["income"]], decisions), "model.joblib")
-    table[::2].to_csv("past.csv", index=False)
-    table[1::2].to_csv("new.csv", index=False)
+    save_loans()
 
     for line in "".join(blocks("README.md", "sh")).splitlines():
         if line.startswith("kleor ") and line != "kleor demo":
@@ -55,11 +61,16 @@ def test_the_readmes_commands(kleor):
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("README.md", "nun_distance"), ("docs/usage.md", "[[[")]
+    ("page", "number", "printed"),
+    [
+        ("README.md", 0, "If income were 22,000 instead of 1,000, it would be approved."),
+        ("README.md", 1, "nun_distance"),
+        ("docs/usage.md", 0, "[[["),
+    ],
 )
-def test_a_script(page, printed):
-    (script,) = blocks(page, "python")
-    Path("example.py").write_text(script)
+def test_a_script(page, number, printed):
+    save_loans()
+    Path("example.py").write_text(blocks(page, "python")[number])
     assert printed in subprocess.check_output([sys.executable, "example.py"], text=True)
 
 

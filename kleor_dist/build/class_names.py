@@ -22,7 +22,7 @@ from kleor_dist.store.zarr_arrays import read_array
 
 Pairs = Counter[tuple[int, str]]  # how many cases have each class number with each label
 _NUMBERED = KeyKind.WHOLE, KeyKind.BANDS, KeyKind.PROBABILITY
-_LEAST_CASES = 3
+_LEAST_CASES, _MOST_CLASS_NUMBER = 3, 9999
 _ADVICE = "give class_names (--class-names) in the order of the model's outputs"
 _BY_NUMBER = f"so the classes go by number; to name them, {_ADVICE}"
 
@@ -40,9 +40,12 @@ def with_class_names(
     if classes is None or classes.kind not in _NUMBERED:
         if given and shards:
             raise InvalidInput(
-                "class_names name class numbers, and these cases have no such classes."
+                "class_names give names to classes that are numbered, and these cases' are not; "
+                "leave them out."
             )
         return schema
+    if given and request.classifier and not schema.thresholds:
+        given = _by_class_number(given, request.classifier.estimator.classes)
     output = (
         plan.classifier.record.output
         if plan.classifier
@@ -71,6 +74,21 @@ def with_class_names(
             names, notes = _from_labels(plan, pairs, count or len(classes.names))
     named = replace(classes, class_names=_distinct(names))
     return replace(schema, classes=named, notes=(*schema.notes, *notes))
+
+
+def _by_class_number(names: Sequence[Any], own: Sequence[Any]) -> Sequence[Any]:
+    """A classifier's classes may start at 1, or have gaps. Its names are in their order."""
+    if not own or tuple(own) == tuple(range(len(names))):
+        return names
+    if len(own) != len(names):
+        raise InvalidInput(f"There are {len(own):,} classes, but {len(names):,} class_names.")
+    if not 0 <= min(own) <= max(own) <= _MOST_CLASS_NUMBER:
+        raise InvalidInput(
+            f"class_names need classes from 0 to {_MOST_CLASS_NUMBER}, and the classifier's run "
+            f"from {min(own)} to {max(own)}; leave them out, or fit it on the names."
+        )
+    named = dict(zip(map(int, own), names, strict=True))
+    return [named.get(number, f"unused class {number}") for number in range(max(named) + 1)]
 
 
 def _class_count(classes: Vocabulary, schema: Schema, output: ModelOutput) -> int:

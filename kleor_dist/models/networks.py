@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from kleor_dist.arrays import digest, to_numpy
-from kleor_dist.errors import InvalidInput, NotFound
+from kleor_dist.errors import KERAS_2_ADVICE, InvalidInput, NotFound
 from kleor_dist.images.pictures import Picture
 from kleor_dist.images.recipes import KERAS, TORCHVISION
 from kleor_dist.models.base import Layer, ModelOptions, Outputs, Projector, Takes, Transform
@@ -94,7 +94,7 @@ class ModelProjection(Projection):
             if open_storage(self.model).stat("saved_model.pb"):
                 raise InvalidInput(
                     f"{self.model} is a SavedModel, whose layers Keras 3 cannot reach. Write the "
-                    "model with model.save('model.keras'), or in tf-keras 'model.h5'."
+                    f"model with model.save('model.keras'). {KERAS_2_ADVICE}"
                 )
             raise NotFound(f"There is no model file at {self.model}.")
         content = read_bytes(storage, name)

@@ -18,6 +18,7 @@
 #define __launch_bounds__(...)
 
 using std::min;
+using std::max;
 using Plain = float;
 
 template <typename To, typename From> To bits_as(From value) {

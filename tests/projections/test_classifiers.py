@@ -188,3 +188,11 @@ def test_an_array_and_what_is_refused(tumours, store):
     ]:
         with pytest.raises(kd.KleorError, match=advice):
             kd.build_index(rows, store, reset=True, **options)
+
+
+def test_class_names_follow_the_classifiers_own_order(tumours, store):
+    table = tumours[["mean radius"]]
+    model = LogisticRegression().fit(table, np.where(tumours["label"] == "benign", 1, 3))
+    index = kd.build_index(table, store, classifier=model, class_names=["benign", "malignant"])
+    assert classes_of(index) == np.where(model.predict(table) == 1, "benign", "malignant").tolist()
+    assert index.explain(table[:2], [1, 3]).targets.tolist() == ["benign", "malignant"]

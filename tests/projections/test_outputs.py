@@ -182,12 +182,24 @@ def test_queries_that_share_their_nuns_are_pointed_out(store, caplog):
 def test_files_that_keras_3_cannot_load_get_true_advice(store, tmp_path):
     with zipfile.ZipFile(old := tmp_path / "old.keras", "w") as archive:
         archive.writestr("metadata.json", json.dumps({"keras_version": "2.15.0"}))
-    with pytest.raises(kd.KleorError, match=r"tf_keras.*model\.h5"):
+    with pytest.raises(kd.KleorError, match=r"Keras 2.*load_weights"):
         build(old, store)
     (tmp_path / "exported").mkdir()
     (tmp_path / "exported/saved_model.pb").touch()
     with pytest.raises(kd.KleorError, match="is a SavedModel"):
         build(tmp_path / "exported", store)
+
+
+def test_an_activation_that_keras_3_redefined_is_refused(store, tmp_path):
+    import h5py
+    import keras
+
+    layer = keras.layers.Dense(2, "hard_sigmoid")
+    keras.Sequential([keras.Input(ROWS.shape[1:]), layer]).save(path := tmp_path / "old.h5")
+    with h5py.File(path, "r+") as file:
+        file.attrs["keras_version"] = "2.15.0"
+    with pytest.raises(kd.KleorError, match="Keras 2's hard_sigmoid"):
+        build(path, store)
 
 
 def test_what_format_1_misread_answers_as_it_did_until_the_next_build(store):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kleor_dist.arrays import digest
-from kleor_dist.errors import InvalidInput, requiring
+from kleor_dist.errors import KERAS_2_ADVICE, InvalidInput, requiring
 from kleor_dist.models.base import ModelInput, Takes
 
 # These differ between saves of one model, or bear only on training.
@@ -66,8 +66,7 @@ def _require_keras_3(archive: bytes, name: str) -> None:
     if version.startswith("2."):
         raise InvalidInput(
             f"{name} was saved by Keras {version} (tf-keras), whose archives Keras 3 cannot load. "
-            "Load it with tf_keras.models.load_model, write it with model.save('model.h5'), and "
-            "give that file."
+            + KERAS_2_ADVICE
         )
 
 

@@ -1,9 +1,11 @@
 """Loading Keras and its models in the process that runs them."""
 
+import io
 import os
 import re
 import sys
 import tempfile
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
@@ -14,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from kleor_dist.arrays import ALIGNMENT, to_numpy
-from kleor_dist.errors import CUSTOM_LAYER_ADVICE, InvalidInput, requiring
+from kleor_dist.errors import CUSTOM_LAYER_ADVICE, KERAS_2_ADVICE, InvalidInput, requiring
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import model_device
 from kleor_dist.models.keras.archives import custom_classes, read_config
@@ -113,7 +115,21 @@ def predictor(model: Any) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
 
 def convert_h5(content: bytes) -> bytes:
     """The older format, as a `.keras` archive."""
-    return save_model(load_model(content, {}, safe=True, ending="h5"))
+    with requiring("tensorflow", "A Keras model"):
+        import h5py
+    try:
+        with h5py.File(io.BytesIO(content)) as file:
+            version, config = (str(file.attrs.get(n)) for n in ("keras_version", "model_config"))
+    except OSError as error:
+        raise InvalidInput(f"The model's .h5 file cannot be read: {error}.") from error
+    is_old = version.removeprefix("b'").startswith(("1.", "2."))
+    if is_old and '"hard_sigmoid"' in config:
+        raise InvalidInput(
+            "The model uses Keras 2's hard_sigmoid, which is clip(0.2 * x + 0.5, 0, 1). Keras 3 "
+            f"has another by that name, so give it that function as your own. {KERAS_2_ADVICE}"
+        )
+    advice = KERAS_2_ADVICE if is_old else CUSTOM_LAYER_ADVICE
+    return save_model(load_model(content, {}, safe=True, ending="h5", advice=advice))
 
 
 def save_model(model: Any) -> bytes:
@@ -129,7 +145,12 @@ def save_model(model: Any) -> bytes:
 
 
 def load_model(
-    archive: bytes, custom_objects: dict[str, Any], *, safe: bool, ending: str = "keras"
+    archive: bytes,
+    custom_objects: dict[str, Any],
+    *,
+    safe: bool,
+    ending: str = "keras",
+    advice: str = CUSTOM_LAYER_ADVICE,
 ) -> Any:
     keras = import_keras()
     with tempfile.TemporaryDirectory() as folder:
@@ -138,10 +159,8 @@ def load_model(
         try:
             return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=safe)
         except (TypeError, ValueError) as error:
-            reason = str(error).rpartition("Exception encountered: ")[2][:200]
-            raise InvalidInput(
-                f"The model cannot be loaded. {CUSTOM_LAYER_ADVICE} ({reason})"
-            ) from error
+            reason = textwrap.shorten(str(error).rpartition("Exception encountered: ")[2], 200)
+            raise InvalidInput(f"The model cannot be loaded. {advice} ({reason})") from error
 
 
 def import_custom_modules(names: Iterable[str]) -> None:
