@@ -11,7 +11,7 @@ from benchmarks import timing, workloads
 from benchmarks.peers import Faiss
 from tests.oracle import assert_same, brute_force
 
-SHARES = 0.001, 0.01, 0.03, 0.1, 0.5, 1
+SHARES = 0.001, 0.004, 0.02, 0.1, 1
 K, QUERIES, CHECKED = 5, 2000, 2
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from kleor_dist.arrays import read_only
 from kleor_dist.kernels import bounds, top_k
 from kleor_dist.kernels.compiling import for_each, inlined, kernel
+from kleor_dist.kernels.cpu import runs
 from kleor_dist.kernels.cpu.direct import scan_directly
 from kleor_dist.kernels.cpu.prefetch_queue import new_queue
-from kleor_dist.kernels.cpu.runs import scan_runs
 from kleor_dist.kernels.cpu.scan import MOST_WASTE, new_workspace, scan_cells
 from kleor_dist.kernels.device import Device, PartitionRef, Sweeper
 from kleor_dist.kernels.distance_names import CHEBYSHEV, MANHATTAN
@@ -47,6 +47,9 @@ class _Sweeper:
 
     def __init__(self, ranking: Ranking) -> None:
         self._ranking = ranking
+        self._screens = not (
+            ranking.question.counting or ranking.metric.power in (MANHATTAN, CHEBYSHEV)
+        )
 
     def start(
         self,
@@ -96,7 +99,8 @@ class _Sweeper:
             if self._check_cells:
                 self._check_cells(np.flatnonzero((floors <= limits).any(axis=1)))
             own = np.empty(len(floors), np.float32)
-            scan_runs(self._sweep, self._permits, floors, new_queue(len(limits)), own)
+            cost = runs.SCREEN_COST if self._screens else runs.DIRECT_COST
+            runs.scan_runs(self._sweep, self._permits, floors, cost, new_queue(len(limits)), own)
         self._visit(np.flatnonzero(floors <= limits))
 
     def finish(self) -> None:
@@ -112,7 +116,7 @@ class _Sweeper:
         if self._check_cells:
             self._check_cells(np.flatnonzero(np.diff(starts)))
         visits = Visits(starts, pairs, self._floors.reshape(-1))
-        if not (sweep.counting or sweep.metric.power in (MANHATTAN, CHEBYSHEV)):
+        if self._screens:
             scan_cells(sweep, visits, space := new_workspace(sweep, self._permits))
             if space.queue.misses.max() <= MOST_WASTE or np.isinf(visits.floors[pairs]).all():
                 return

@@ -8,15 +8,18 @@ from kleor_dist.kernels.permits import Permits, may_take
 from kleor_dist.kernels.sweeps import ANCHOR, SCREENED, Sweep
 
 _SAMPLE = 64  # entries of a run, to tell how many of them would be measured
-_ENTRY_COST, _CELL_COST = (
-    0.05,
-    16.0,
-)  # Of passing over an entry, and of screening a cell, in estimates.
+# In estimates: of passing over an entry, and of a cell's screen and its direct scan.
+_ENTRY_COST, SCREEN_COST, DIRECT_COST = 0.05, 3.0, 16.0
 
 
 @kernel
 def scan_runs(
-    sweep: Sweep, permits: Permits, floors: np.ndarray, queue: PrefetchQueue, own: np.ndarray
+    sweep: Sweep,
+    permits: Permits,
+    floors: np.ndarray,
+    cell_cost: float,
+    queue: PrefetchQueue,
+    own: np.ndarray,
 ) -> None:
     """Serve the probes for which that is cheaper, and give all their cells infinite floors.
 
@@ -25,7 +28,7 @@ def scan_runs(
     listing, reaches = permits.listing, sweep.probes.reaches
     for probe in range(floors.shape[1]):
         start, stop = permits.runs[0, probe], permits.runs[1, probe]
-        if (stop - start) * _ENTRY_COST > len(floors) * _CELL_COST:
+        if (stop - start) * _ENTRY_COST > len(floors) * cell_cost:
             continue
         limit, cells = reaches[ANCHOR, probe] ** 2, 0
         for cell in range(len(floors)):
@@ -34,7 +37,7 @@ def scan_runs(
         step, cost = max(1, (stop - start) // _SAMPLE), (stop - start) * _ENTRY_COST
         for entry in range(start, stop, step):
             cost += step * _is_wanted(permits, probe, entry, own, limit)
-        if cost >= cells * _CELL_COST:
+        if cost >= cells * cell_cost:
             continue
         for entry in range(start, stop):
             if _is_wanted(permits, probe, entry, own, limit):
