@@ -21,7 +21,7 @@ MODULES = {
     "sources": ["tables", "images"],
     "reindex": ["no_op", "append", "appends", "small_appends", "small_table_appends", "shards"],
     "scaling": ["two_projecting", "two_searching", "ten_million", "out_of_core", "million_queries"],
-    "audit": ["audit", "flipped"],
+    "audit": ["audit", "beside_datalab", "wrong_labels"],
 }
 SECTIONS = {section: module for module, sections in MODULES.items() for section in sections}
 

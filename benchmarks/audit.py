@@ -1,42 +1,65 @@
-"""The audit: how well it finds flipped labels, and how long a million cases take."""
+"""The audit: how well it finds wrong labels beside cleanlab, and how long it takes."""
 
-import time
+from contextlib import redirect_stdout
+from io import StringIO
 
 import numpy as np
 
 import kleor_dist as kd
-from benchmarks import timing, workloads
-
-FLIPPED_SHARE, TOP = 0.02, 1000
+from benchmarks import noisy_labels, timing, workloads
 
 
-def flipped(folder):
-    """Precision among the first suspects, in pixels and in a network that learnt the bad labels."""
-    images, truth = workloads.fashion("train")
-    random, labels = np.random.default_rng(0), truth.copy()
-    rows = random.choice(len(labels), round(FLIPPED_SHARE * len(labels)), replace=False)
-    labels[rows] = (labels[rows] + random.integers(1, 10, len(rows))) % 10
+def _datalab(features, labels, **options):
+    from cleanlab import Datalab
 
-    import keras
-
-    keras.utils.set_random_seed(0)
-    # With fresh weights, as the cached ones have seen the true labels.
-    model = keras.models.clone_model(keras.saving.load_model(workloads.fashion_model()))
-    model.compile("adam", "sparse_categorical_crossentropy")
-    model.fit(images, labels, epochs=4, batch_size=128, verbose=0)
-    spaces = {
-        "pixels": {"targets": labels},
-        "embedding": {"projection": kd.LatentSpaceProjection(model, "embedding")},
-        "logits": {"projection": kd.LatentSpaceProjection(model, "logits")},
-    }
-    for name, options in spaces.items():
-        index, start = kd.build_index(images, folder / name, labels=labels, **options), time.time()
-        precision = np.isin(index.audit("label").suspects[:TOP], rows).mean()
-        note = f"{precision:.1%} of the first {TOP:,} suspects are among {len(rows):,} flips"
-        timing.report(f"Audit of flipped labels, in {name}", time.time() - start, note)
+    with redirect_stdout(StringIO()):
+        lab = Datalab({"label": labels}, label_name="label", verbosity=0)
+        lab.find_issues(features=features, **options)
+    return lab
 
 
-def audit(folder):
-    cases, classes, *_ = workloads.load("latent")
-    index = kd.build_index(cases, folder / "store", targets=classes)
-    timing.report("Audit of latent, saved", timing.seconds(lambda: index.audit().save(folder)))
+def wrong_labels(folder):
+    """Average precision. The regression is cross-validated, as in cleanlab's tutorials."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import average_precision_score
+    from sklearn.model_selection import cross_val_predict
+
+    print()
+    timing.print_header("Labels", "Ours", "Datalab", "Logistic regression", "Wrong", "Estimated")
+    for number, (name, features, labels, truth) in enumerate(noisy_labels.sets()):
+        index = kd.build_index(features, folder / str(number), targets=labels, labels=labels)
+        found, wrong = index.audit("label"), labels != truth
+        lab = _datalab(features, labels, issue_types={"label": {}})
+        regression = LogisticRegression(max_iter=400)
+        chances = cross_val_predict(regression, features, labels, method="predict_proba")
+        scores = (
+            found.label_scores,
+            lab.get_issues("label")["label_score"].to_numpy(),
+            chances[np.arange(len(labels)), labels],
+        )
+        precisions = (f"{average_precision_score(wrong, -each):.3f}" for each in scores)
+        shares = f"{wrong.mean():.1%}", f"{len(found.suspects) / len(labels):.1%}"
+        timing.print_row(name, *precisions, *shares)
+
+
+def audit(folder, rows=1_000_000):
+    """With 5% of the labels wrong."""
+    cases, classes = (np.array(each[:rows]) for each in workloads.load("latent")[:2])
+    labels = noisy_labels.planted(classes, 0.05)
+    index = kd.build_index(cases, folder / "store", targets=classes, labels=labels)
+    for by in ("prediction", "label"):
+        seconds = timing.seconds(lambda by=by: index.audit(by).to_frame())
+        timing.report(f"Audit of {rows:,} of latent by {by}, to a frame", seconds)
+
+
+def beside_datalab(folder, rows=100_000):
+    """Both look for wrong labels, outliers and duplicates."""
+    cases, classes = (np.array(each[:rows]) for each in workloads.load("latent")[:2])
+    labels, kinds = noisy_labels.planted(classes, 0.05), ("label", "outlier", "near_duplicate")
+
+    def ours():
+        kd.build_index(cases, folder / "store", targets=labels, labels=labels).audit("label")
+
+    ours_time = timing.seconds(ours)
+    theirs = timing.seconds(lambda: _datalab(cases, labels, issue_types={k: {} for k in kinds}))
+    timing.compare("Build and audit by label, subset", ours_time, theirs, "cleanlab's Datalab")

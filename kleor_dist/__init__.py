@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from kleor_dist.errors import KleorError
 
 if TYPE_CHECKING:
-    from kleor_dist.api import build_index, gc, open_index, plan_index, restore, verify
+    from kleor_dist.api import build_index, diff, gc, open_index, plan_index, restore, verify
     from kleor_dist.audit import Audit
+    from kleor_dist.difference import Difference
     from kleor_dist.explanation import Explanation
     from kleor_dist.index import Index
     from kleor_dist.projections import (
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
         PretrainedProjection,
         Projection,
     )
+    from kleor_dist.query_audit import QueryAudit
     from kleor_dist.sources.custom import ShardedSource
     from kleor_dist.sources.files import Files
     from kleor_dist.xplique import KLEORAttrSim, KLEORGlobalSim, KLEORSimMiss
@@ -25,6 +27,7 @@ __version__ = "0.2.0"
 __all__ = [
     "AttributionProjection",
     "Audit",
+    "Difference",
     "Explanation",
     "Files",
     "HadamardProjection",
@@ -36,8 +39,10 @@ __all__ = [
     "LatentSpaceProjection",
     "PretrainedProjection",
     "Projection",
+    "QueryAudit",
     "ShardedSource",
     "build_index",
+    "diff",
     "gc",
     "open_index",
     "plan_index",
@@ -47,6 +52,8 @@ __all__ = [
 
 _HOMES = {
     "Audit": "audit",
+    "Difference": "difference",
+    "QueryAudit": "query_audit",
     "ShardedSource": "sources.custom",
     "Explanation": "explanation",
     "Files": "sources.files",

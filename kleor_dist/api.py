@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from kleor_dist.build.forecast import Forecast
 from kleor_dist.build.options import BuildOptions
 from kleor_dist.build.run import build, dry_run
+from kleor_dist.difference import Difference
 from kleor_dist.errors import InvalidInput
 from kleor_dist.execution import runner_for
 from kleor_dist.execution.runners import Runner, run_all
@@ -162,6 +163,27 @@ def open_index(
     cases = None if source is None else reopen_source(catalog.contents, source)
     runtime = Runtime(runner, given, distance if callable(distance) else None, predictor)
     return Index(runtime, catalog, cases)
+
+
+def diff(store: Location, before: int, after: int) -> Difference:
+    """Compare two versions of a store, case by case.
+
+    Returns:
+        The cases that were added, removed or relabelled, those whose class flipped, and the
+        settings that changed.
+
+    Raises:
+        NotFound: The store never had one of the versions, or `gc` has freed it.
+
+    Example:
+        >>> _ = kd.build_index(loans[:3], "loans.zarr")
+        >>> kd.diff("loans.zarr", 1, 2)
+        <Difference from version 1 to 2: 0 added, 1 removed, 0 relabelled, 0 flipped>
+    """
+    storage = open_store(store)
+    return Difference(
+        *(Catalog(storage, versions.open_manifest(storage, n)) for n in (before, after))
+    )
 
 
 def restore(store: Location, version: int) -> int:

@@ -263,7 +263,8 @@ class Explanation:
 
         require_report_length(len(self), self.rows.shape[1])
         page = safe_output(out, self._lookup)
-        write_report(page, self._lookup, self._results.method, self._results.lines())
+        results = self._results
+        write_report(page, self._lookup, results.options, results.lines())
 
     @cached_property
     def _all_ids(self) -> np.ma.MaskedArray:

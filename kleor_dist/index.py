@@ -1,6 +1,6 @@
 """The index that users hold."""
 
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 import numpy.typing as npt
@@ -11,14 +11,15 @@ from kleor_dist.explanation import Explanation
 from kleor_dist.models.classifiers.stored import require_same_classifier
 from kleor_dist.models.stored import require_same_projection
 from kleor_dist.options import checked, takes
-from kleor_dist.query.audit import audit_cases
+from kleor_dist.query.auditing.closeness import NEAREST
+from kleor_dist.query.auditing.run import audit_cases, scale_of_cases
 from kleor_dist.query.constraints import constraints_of
 from kleor_dist.query.fetching import feature_array
 from kleor_dist.query.lookup import CaseLookup
-from kleor_dist.query.methods import METHODS
 from kleor_dist.query.options import ExplainOptions
-from kleor_dist.query.reading import QUERIES, read_queries, with_metadata
+from kleor_dist.query.reading import QUERIES, query_batches, read_queries, with_metadata
 from kleor_dist.query.run import Answered, OpenVersion, Runtime
+from kleor_dist.query_audit import QueryAudit
 from kleor_dist.report.results import Results
 from kleor_dist.schema.batches import Batch
 from kleor_dist.schema.checks import Origin, as_array
@@ -233,12 +234,11 @@ class Index:
         )
         return Results(
             answered=answered,
-            method=METHODS[options["method"]],
+            options=options,
             constraints=constraints,
             lookup=CaseLookup(version.catalog, self._source),
             queries=queries,
             numbers=np.arange(len(answered.classes)),
-            projected=options["projected"],
             checker=version.checker(queries, options, constraints),
         )
 
@@ -247,14 +247,24 @@ class Index:
         """For this package's own use: the cases of the version that is open now."""
         return CaseLookup(self._open.catalog, self._source)
 
-    def audit(self, by: str = "prediction") -> Audit:
-        """Find each case's nearest other case of another class, and of its own.
+    @overload
+    def audit(self, by: str = ...) -> Audit: ...
+
+    @overload
+    def audit(self, *, queries: Any) -> QueryAudit: ...
+
+    def audit(self, by: str = "prediction", *, queries: Any = None) -> Audit | QueryAudit:
+        """Look for wrong labels, outliers and duplicates; or for a test set's leaks.
 
         Args:
-            by: `"prediction"`, or `"label"`, which finds mislabelled cases.
+            by: `"prediction"`, which shows the model's boundaries; or `"label"`, which also
+                scores each label and suggests a better one.
+            queries: As for `explain`. With these, it finds which of them are duplicates of a
+                case, and which are unlike any.
 
         Returns:
-            Those neighbours, and what they say of the cases.
+            An `Audit`, with each case's nearest other case of another class and of its own; or
+            with queries, a `QueryAudit`.
 
         Raises:
             InvalidInput: The cases have no such classes, or only one.
@@ -264,8 +274,16 @@ class Index:
             [2, 1]
         """
         version = self._open
-        audited = audit_cases(version.runtime.runner, version.catalog, version.scope_of, by)
-        return Audit(audited, by, CaseLookup(version.catalog, self._source))
+        runner, catalog = version.runtime.runner, version.catalog
+        lookup = CaseLookup(catalog, self._source)
+        if queries is None:
+            return Audit(audit_cases(runner, catalog, version.scope_of, by), by, lookup)
+        if by != "prediction":
+            raise InvalidInput("An audit of queries goes by no class, so leave out by (--by).")
+        options = checked(ExplainOptions, {"method": "similar", "k": NEAREST})
+        batches = query_batches(catalog, queries, None)
+        answers = (self._answer(version, batch, None, options) for batch in batches)
+        return QueryAudit(answers, scale_of_cases(runner, catalog, version.searcher), lookup)
 
     def cases(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
         """Look cases up by row.

@@ -16,19 +16,29 @@ def register(commands: shared.Commands) -> None:
         default="prediction",
         help="prediction (default), or label to find mislabelled cases",
     )
+    add(
+        "--queries",
+        nargs="+",
+        metavar="QUERIES",
+        help="a test set, to find which of its cases leak from the index, or are unlike any there",
+    )
     shared.add_version(parser)
     shared.add_source(parser)
     shared.add_cluster(parser)
 
 
 def audit(arguments: Namespace) -> None:
-    """Find the cases that are nearer another class than their own, and other faults."""
-    from kleor_dist.audit import audit_files
+    """Find wrong labels, outliers and duplicates, or a test set's leaks."""
+    from kleor_dist.query.outputs import audit_files, require_apart
+    from kleor_dist.store.fs import absolute
 
     with shared.cluster(arguments) as client:
         index = shared.open_index(arguments, client)
         audit_files(arguments.out, index.lookup)  # Refuse now, and not after the work.
+        for name in ("audit.parquet", "audit.html") if arguments.queries else ():
+            queries = [*map(absolute, arguments.queries)]
+            require_apart(f"{arguments.out}/{name}", "queries", queries, None, ())
         index.lookup.require_source()
-        found = index.audit(arguments.by)
+        found = index.audit(arguments.by, queries=arguments.queries)
     found.save(arguments.out)
     print(f"{found}. See audit.html and audit.parquet in {arguments.out}.")

@@ -13,8 +13,9 @@ from kleor_dist.execution.progress import progress
 from kleor_dist.index import Index
 from kleor_dist.jobs.checkpoints import Checkpoints, TableSpool
 from kleor_dist.limits import require_report_length
+from kleor_dist.log import log
 from kleor_dist.options import FileOptions, checked, options_of, takes
-from kleor_dist.query.methods import METHODS
+from kleor_dist.query.classes import QueryClasses
 from kleor_dist.query.options import ExplainFilesOptions
 from kleor_dist.query.outputs import Output, require_apart, safe_output
 from kleor_dist.query.reading import QueryFiles, query_reading
@@ -76,6 +77,8 @@ def explain_files(
         if options["against"] is not None:
             raise InvalidInput("Give one class to explain against, or a column of them; not both.")
         roles["against"] = options["against_column"]
+    if options["errors"] and ("against" in roles or options["against"] is not None):
+        raise InvalidInput("errors explains each query against its label, so give no other class.")
     named, apart = sort_roles(roles)
     catalog = index.lookup.catalog
     own = {name: value for name, value in given.items() if name in options_of(FileOptions)}
@@ -88,13 +91,17 @@ def explain_files(
     total = len(files)
     count = min(total, options["sample"] or total)
     if as_page:
-        require_report_length(count, options["k"])
+        require_report_length(0 if options["errors"] else count, options["k"])
         index.lookup.require_source()
     batches = _read(files, apart, needs_against="against" in roles)
     if count < total:
         batches = _sampled(batches, np.arange(count) * total // count)
-    write = _write_page if as_page else _write_table
-    return Explained(count, *write(index, _counted(batches, count), output, options))
+    batches = _counted(batches, count)
+    if options["errors"]:
+        batches = _errors(index, batches, options)
+    if as_page:
+        return _write_page(index, batches, output, options, sampled_from=total * (count < total))
+    return _write_table(index, batches, output, options)
 
 
 def is_page(out: Location) -> bool:
@@ -129,6 +136,39 @@ def _sampled(batches: Iterator[_QueryBatch], chosen: np.ndarray) -> Iterator[_Qu
             yield _QueryBatch(numbers[kept], dataclasses.replace(batch.about(kept), origin=among))
 
 
+def _errors(
+    index: Index, batches: Iterator[_QueryBatch], options: ExplainFilesOptions
+) -> Iterator[_QueryBatch]:
+    """A batch that has none is still given, as the table takes its columns from it."""
+    lookup, judged = index.lookup, 0
+    catalog, labels = lookup.catalog, lookup.label_classes
+    classes = QueryClasses(catalog.classes, catalog.contents.schema.thresholds)
+    present = catalog.named(np.array(catalog.classes.names)).tolist() if catalog.classes else []
+    for queries in batches:
+        plain = checked(ExplainFilesOptions, {"method": "similar"})
+        results = queries.explain(index, plain)
+        own, true = results.answered.classes.tolist(), [*map(labels.of, results.labels)]
+        known = [n for n in range(len(own)) if own[n] is not None and true[n] is not None]
+        wrong, judged = [n for n in known if own[n] != true[n]], judged + len(known)
+        if lacking := {true[n] for n in wrong}.difference(present):
+            log.warning(
+                "Left out the queries labelled %s, as no case has that class.", min(lacking)
+            )
+        chosen = np.array([n for n in wrong if true[n] not in lacking], np.intp)
+        origin = Origin(f"The errors of {queries.batch.origin.name}")
+        batch = dataclasses.replace(queries.batch.about(chosen), origin=origin)
+        if len(chosen):
+            against = classes.given("against", [true[n] for n in chosen], len(chosen), origin)
+            batch = dataclasses.replace(batch, against=against)
+        yield _QueryBatch(queries.numbers[chosen], batch)
+    if not judged:
+        raise InvalidInput(
+            "errors needs queries that have both a predicted class and a label that is one of the "
+            "classes. Give their labels as the cases' were; if the classes go by number, name them "
+            "with class_names (--class-names)."
+        )
+
+
 def _counted(batches: Iterator[_QueryBatch], total: int) -> Iterator[_QueryBatch]:
     with progress("Explaining", total, "queries") as advance:
         for queries in batches:
@@ -138,9 +178,9 @@ def _counted(batches: Iterator[_QueryBatch], total: int) -> Iterator[_QueryBatch
 
 def _write_table(
     index: Index, batches: Iterator[_QueryBatch], out: Output, options: ExplainFilesOptions
-) -> tuple[int, int]:
+) -> Explained:
     checkpoints, schema = Checkpoints(out), None
-    unanswered = resumed = 0
+    count = unanswered = resumed = 0
     with TableSpool(out) as tables:
         for queries in batches:
             key = queries.key(index, options)
@@ -152,24 +192,30 @@ def _write_table(
             tables.add(table := results.table())
             schema = common_schema(schema or table.schema, table.schema, queries.batch.origin.name)
             unanswered += table["row"].null_count
+            count += len(queries.numbers)
         write_tables(out, schema, tables)
     checkpoints.clear()
-    return unanswered, resumed
+    return Explained(count, unanswered, resumed)
 
 
 def _write_page(
-    index: Index, batches: Iterator[_QueryBatch], out: Output, options: ExplainFilesOptions
-) -> tuple[int, int]:
+    index: Index,
+    batches: Iterator[_QueryBatch],
+    out: Output,
+    options: ExplainFilesOptions,
+    sampled_from: int,
+) -> Explained:
     from kleor_dist.report.pages import write_report
 
-    unanswered = 0
+    count = unanswered = 0
 
     def lines() -> Iterator[Line]:
-        nonlocal unanswered
+        nonlocal count, unanswered
         for queries in batches:
+            require_report_length(count := count + len(queries.numbers), options["k"])
             results = queries.explain(index, options)
             unanswered += int((results.answered.answer.rows[:, 0] < 0).sum())
             yield from results.lines()
 
-    write_report(out, index.lookup, METHODS[options["method"]], lines())
-    return unanswered, 0
+    write_report(out, index.lookup, options, lines(), sampled_from)
+    return Explained(count, unanswered, 0)

@@ -12,8 +12,8 @@ from typing import Any
 import dask.config
 
 from kleor_dist import __version__
-from kleor_dist.api import build_index, gc, open_index
-from kleor_dist.errors import KleorError
+from kleor_dist.api import build_index, diff, gc, open_index
+from kleor_dist.errors import DamagedStore, KleorError, NotFound
 from kleor_dist.execution.runners import WORKER_WAIT
 from kleor_dist.jobs.batch import explain_files
 from kleor_dist.jobs.clusters import connect
@@ -24,6 +24,8 @@ from kleor_dist.jobs.summary import Summary, log_to_stderr, outcome
 from kleor_dist.log import log
 from kleor_dist.models.given import ModelFile
 from kleor_dist.models.keras.runtime import import_custom_modules
+from kleor_dist.store.fs import open_store
+from kleor_dist.store.versions import read_history
 
 
 def run_job(file: Path, folder: RunFolder | None = None) -> Summary:
@@ -70,6 +72,7 @@ def _index_and_explain(job: Job, client: Any, steps: Summary) -> None:
         keys = job.index.keywords()
         log.info("Indexing %s", ", ".join(keys["source"]))
         model = ModelFile(job.model.path, job.model.layer) if job.model else None
+        earlier = read_history(open_store(job.store)).kept[-1:]
         index = build_index(store=job.store, projection=model, reset=True, **keys, **where)
         steps["index"] = index.info()
         log.info(
@@ -77,6 +80,11 @@ def _index_and_explain(job: Job, client: Any, steps: Summary) -> None:
             "%(shards_projected)d shards projected, %(shards_reused)d reused",
             steps["index"],
         )
+        for version in earlier:
+            try:
+                steps["changes"] = diff(job.store, version, index.version).summary()
+            except (DamagedStore, NotFound) as error:  # The build may have been to repair it.
+                log.warning("Cannot compare with version %d: %s", version, error)
     else:
         index = open_index(
             job.store, version=job.version, source=job.source, classifier=job.classifier, **where

@@ -20,6 +20,7 @@ from kleor_dist.query.rounds import Answer
 from kleor_dist.query.walks import MOST_TRIED, Walker
 from kleor_dist.schema.batches import Batch
 from kleor_dist.schema.differences import as_numbers, gaps_between
+from kleor_dist.schema.reading import find_name
 from kleor_dist.schema.records import Schema
 from kleor_dist.store.frames import read_frame
 
@@ -62,6 +63,8 @@ class Checker:
         catalog, schema = lookup.catalog, lookup.catalog.contents.schema
         semi_factuals = answer.rows[:, 0] if self.with_even_if else np.full(len(queries), -1)
         rows = np.column_stack([answer.unlike_rows, semi_factuals])
+        forced, barred = self._breaches(schema, queries)
+        rows[barred] = -1
         cases, case_classes = lookup.cases(rows).data, catalog.targets(rows).data
         shown = as_shown(catalog.contents, queries)[:, None]
         # A case that was not found stands as the query itself, and so differs in nothing.
@@ -69,7 +72,6 @@ class Checker:
         donor_classes = np.column_stack(
             [classes, np.where(rows < 0, classes[:, None], case_classes)]
         )
-        forced = self._forced(schema, queries)
 
         trial_values = UNLIKE_CASES * min(MOST_TRIED, donors.shape[2]) * donors.shape[2]
         size = max(1, min(_BLOCK_QUERIES, _BLOCK_VALUES // trial_values))
@@ -92,13 +94,22 @@ class Checker:
         sizes = [span.stop - span.start for span in blocks]
         return [e for each in run_all(runner, tasks, "Checking", "queries", sizes) for e in each]
 
-    def _forced(self, schema: Schema, queries: Batch) -> np.ndarray:
+    def _breaches(self, schema: Schema, queries: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The features in which queries break a constraint, and so have to change.
+
+        And the queries that break one in metadata which the model takes. No hybrid can mend that.
+        """
         forced = np.zeros((len(queries), len(schema.columns)), bool)
-        for constraint in self.constraints:
-            if constraint.column in schema.columns:
-                breaks = constraint.excludes_own(query_values(constraint, queries))
-                forced[:, schema.columns.index(constraint.column)] |= breaks
-        return forced
+        barred = np.zeros(len(queries), bool)
+        for each in self.constraints:
+            name = each.column.name
+            if each.column in schema.columns:
+                forced[:, schema.names.index(name)] |= each.excludes_own(
+                    query_values(each, queries)
+                )
+            elif find_name(name, schema.classifier_names or ()) and name in queries.metadata:
+                barred |= each.excludes_own(query_values(each, queries))
+        return forced, barred
 
     def _judge(
         self, lookup: CaseLookup, queries: Batch, rows: np.ndarray, donors: np.ndarray

@@ -134,7 +134,7 @@ class QueryClasses:
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
-        return {category_spelling(name): name for name in sorted(self._names)}
+        return {category_spelling(name.strip()): name for name in sorted(self._names)}
 
     @cached_property
     def _has_numbers(self) -> bool:

@@ -79,14 +79,14 @@ def query_values(constraint: Constraint, queries: Batch) -> np.ndarray:
         return comparable(column, queries.inputs[:, position], queries.columns[position])
     if column.name not in queries.metadata:
         raise InvalidInput(
-            f"{constraint.described} needs each query's {column.name}, and {queries.origin.name} "
-            "came without; give it as a column, or from Python as metadata={NAME: values}."
+            f"{constraint.described} needs each query's {column.name}, and these have none; "
+            "give it as a column, or from Python as metadata={NAME: values}."
         )
     if not column.is_ordered:
         return comparable(column, queries.metadata[column.name])
     numbers = queries.metadata_numbers[column.name]
     queries.origin.refuse(np.ma.getmaskarray(numbers), f"{column.name} is not a {column.kind}")
-    return np.ma.getdata(numbers)
+    return comparable(column, np.ma.getdata(numbers))
 
 
 def comparable(column: Column, values: np.ndarray, own: BatchColumn | None = None) -> np.ndarray:
@@ -94,7 +94,9 @@ def comparable(column: Column, values: np.ndarray, own: BatchColumn | None = Non
     if column.is_category and own:
         return np.asarray(recoded(values, codes_of(own, column)))
     if column.is_ordered:
-        return values.astype(float)
+        from kleor_dist.schema.values import as_decimals
+
+        return as_decimals(values.astype(float))
     spellings, positions = np.unique(values.astype(str), return_inverse=True)
     return np.array([category_spelling(each.strip()) for each in spellings.tolist()], str)[
         positions
@@ -104,6 +106,8 @@ def comparable(column: Column, values: np.ndarray, own: BatchColumn | None = Non
 def _column(schema: Schema, option: str, name: str) -> Column:
     columns = {column.name: column for column in (*schema.columns, *schema.metadata)}
     if (found := find_name(name, columns)) is None:
+        if name.endswith(("<", ">", "!")):
+            raise InvalidInput(f"{option} takes no {name[-1]}=; write an interval, as in age=20:.")
         listed = ", ".join(map(repr, list(columns)[:30])) + ", ..." * (len(columns) > 30)
         raise InvalidInput(
             f"{option} names {name!r}, which is neither a feature nor metadata; this index has "
@@ -124,16 +128,17 @@ def _within(column: Column, given: Any) -> Constraint:
 
 def _where(column: Column, given: tuple[Any, ...] | list[Any]) -> Constraint:
     described = f"{WHERE} {column.name}={_written(given)}"
+    for end in given if isinstance(given, list) else given[1:]:
+        is_day = type(end) is dt.date or (isinstance(end, str) and end and ":" not in end)
+        if is_day and column.kind is Kind.DATETIME:
+            raise InvalidInput(
+                f"{described} could mean the start of that day or all of it; give an interval "
+                f"that ends at a time, such as {end} 23:59:59."
+            )
     if isinstance(given, list):
         return Constraint(WHERE, column, described, values=tuple(_values(column, given)))
     _require_ordered(WHERE, column)
     low, high = (None if end is None else _values(column, [end])[0] for end in given)
-    is_day = type(given[1]) is dt.date or (isinstance(given[1], str) and ":" not in given[1])
-    if is_day and column.kind is Kind.DATETIME:
-        raise InvalidInput(
-            f"{described} could end at the start of that day or at its end; add a time, such as "
-            f"{given[1]} 23:59:59."
-        )
     return Constraint(WHERE, column, described, _closed(described, low, high))
 
 
@@ -173,7 +178,7 @@ def _amount(column: Column, given: Any) -> float:
         number = None
     if column.kind is Kind.NUMBER:
         if number is None or math.isnan(number):
-            raise InvalidInput(f"{WITHIN} must give {column.name} a number, not {given!r}.")
+            raise InvalidInput(f"A constraint must give {column.name} a number, not {given!r}.")
         return number
     try:
         if number == 0 or (number is None and not pd.isna(span := pd.Timedelta(given))):
@@ -181,7 +186,7 @@ def _amount(column: Column, given: Any) -> float:
     except (TypeError, ValueError):
         pass
     raise InvalidInput(
-        f'{WITHIN} must give {column.name} a length of time, such as "30 days"; not {given!r}.'
+        f'A constraint must give {column.name} a length of time, such as "30 days"; not {given!r}.'
     )
 
 
@@ -189,6 +194,8 @@ def _values(column: Column, given: Sequence[Any]) -> list[Any]:
     from kleor_dist.schema import values as read
     from kleor_dist.schema.parsing import Spelling, parse
 
+    if column.kind is Kind.DURATION:
+        return [math.nan if each in (None, "") else _amount(column, each) for each in given]
     values = read.plain(list(given))
     if column.is_ordered:
         parsed = parse(values, Spelling())
@@ -198,7 +205,7 @@ def _values(column: Column, given: Sequence[Any]) -> list[Any]:
                 f"{WHERE} gives {column.name} {given[int(bad.argmax())]!r}, which is not a "
                 f"{column.kind}{zone}."
             )
-        return list(parsed.numbers.tolist())
+        return list(comparable(column, parsed.numbers).tolist())
     spellings, positions = read.distinct(values)
     names = comparable(column, np.array(spellings.to_pylist())[positions]).tolist()
     if not column.is_category:

@@ -17,7 +17,7 @@ def excluded_rows(catalog: Catalog, queries: Batch, options: ExplainOptions) -> 
         if exclude is not None:
             raise InvalidInput("Give exclude or exclude_self; not both.")
         if queries.ids is None and count:
-            raise InvalidInput(f"exclude_self needs ids, and {queries.origin.name} came without.")
+            raise InvalidInput("exclude_self needs ids, and these queries have none.")
         return catalog.rows_of([] if queries.ids is None else queries.ids)
     if exclude is None:
         return np.full(count, -1)

@@ -11,9 +11,11 @@ import numpy.typing as npt
 from kleor_dist.arrays import spans
 from kleor_dist.errors import NotFound
 from kleor_dist.query.fetching import fetch_cases, require_files
+from kleor_dist.query.labels import LabelClasses
 from kleor_dist.schema.records import Schema
 from kleor_dist.sources.base import Source
 from kleor_dist.store.catalog import Catalog
+from kleor_dist.threads import cached_property
 
 _FETCHED_VALUES = 2**26
 
@@ -25,13 +27,19 @@ class Case(NamedTuple):
     name: Any = None  # its id
     predicted: Any = None
     label: Any = None
+    label_class: Any = None  # the class that the label stands for, if that is known
     distance: float | None = None  # to the query
+    nun_distance: float | None = None
     confidence: float | None = None  # the model's, in its class
-    values: Any = (
-        None  # An array, or a text. None for an empty slot, or a case that is out of reach
-    )
+    values: Any = None  # an array or a text; None for an empty slot, or a case out of reach
     metadata: Mapping[str, Any] = {}
     why_empty: str = ""
+
+    @property
+    def is_wrong(self) -> bool | None:
+        """None unless both its class and its label's are known."""
+        known = self.label_class is not None and self.predicted is not None
+        return self.label_class != self.predicted if known else None
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,10 @@ class CaseLookup:
         labels = self.catalog.first_shard.labels
         return labels is not None and len(labels.shape) == 1
 
+    @cached_property
+    def label_classes(self) -> LabelClasses:
+        return LabelClasses(self.catalog)
+
     def look_up(self, rows: np.ndarray) -> Iterator[list[Case]]:
         """For each line of (n, m) rows, its cases. Holds only so many cases' values at a time."""
         catalog, size = self.catalog, np.prod(self.catalog.first_shard.input_shape) * rows.shape[1]
@@ -88,6 +100,7 @@ class CaseLookup:
                         predicted=classes[n][m],
                         confidence=confidence[n][m],
                         label=labels and labels[n][m],
+                        label_class=labels and self.label_classes.of(labels[n][m]),
                         values=None if values is None or row < 0 else values[n, m],
                         metadata={name: each[n][m] for name, each in metadata.items() if row >= 0},
                     )

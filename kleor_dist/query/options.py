@@ -110,6 +110,15 @@ class ExplainFilesOptions(ExplainOptions, FileOptions, total=False):
     against_column: Annotated[
         str | None, Option(None, "The class to take each NUN from; likewise.", COLUMN)
     ]
+    errors: Annotated[
+        bool,
+        Option(
+            False,
+            "Only the queries whose class is not their label, each against its label.",
+            SWITCH,
+            switch,
+        ),
+    ]
     sample: Annotated[
         int | None,
         Option(

@@ -66,3 +66,9 @@ def require_apart(
             f"Cannot write {url}: it would replace or join the files of the {name}. Choose a path "
             "outside those."
         )
+
+
+def audit_files(folder: Location, lookup: CaseLookup) -> tuple[Output, Output]:
+    """The table and the page, if they may be written there."""
+    table, page = (f"{absolute(folder)}/audit.{ending}" for ending in ("parquet", "html"))
+    return safe_output(table, lookup), safe_output(page, lookup)

@@ -165,7 +165,8 @@ class QueryConstraints:
     def _stored(self, column: Column, shard: Shard, offsets: np.ndarray) -> np.ndarray:
         metadata = self.catalog.contents.schema.metadata
         if column in metadata:
-            return self.catalog.read(shard.metadata[metadata.index(column)]).take(offsets)
+            values = self.catalog.read(shard.metadata[metadata.index(column)]).take(offsets)
+            return comparable(column, values) if column.is_ordered else values
         position = [each.name for each in shard.columns].index(column.name)
         values = self.catalog.read(shard.features)[offsets, position]
         return comparable(column, values, shard.columns[position])

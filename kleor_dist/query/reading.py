@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +41,8 @@ def query_reading(
     contents: Contents, roles: dict[str, str], file_options: Mapping[str, Any] | None = None
 ) -> Reading:
     cases, own = contents.reading, checked(FileOptions, file_options or {})
-    if roles and (cases.image_shape or contents.schema.text or "labels" in contents.schema.roles):
+    has_labels = any(shard.labels for shard in contents.shards[:1])
+    if roles and (cases.image_shape or contents.schema.text or has_labels):
         roles = {"labels": "labels"} | roles
     return replace(
         cases,
@@ -118,6 +120,11 @@ class QueryFiles:
 
 def read_queries(catalog: Catalog, inputs: Any, target_column: str | None) -> Batch:
     """Whatever `Index.explain` was given, as one batch."""
+    return join(list(query_batches(catalog, inputs, target_column)))
+
+
+def query_batches(catalog: Catalog, inputs: Any, target_column: str | None) -> Iterator[Batch]:
+    """Files and datasets come a batch at a time."""
     contents, roles = catalog.contents, {"targets": target_column or "targets", "ids": "ids"}
     reading = query_reading(contents, roles, inputs.options if isinstance(inputs, Files) else None)
     if contents.schema.text and (texts := as_texts(inputs)):
@@ -125,10 +132,17 @@ def read_queries(catalog: Catalog, inputs: Any, target_column: str | None) -> Ba
     if contents.reading.image_shape and (
         images := _as_images(inputs, contents.reading.image_shape)
     ):
-        return _read_images(images, reading)
+        return iter([_read_images(images, reading)])
     if (paths := as_paths(inputs)) or as_items(inputs, reading) is not None:
         files = QueryFiles.open(catalog, Files(paths) if paths else inputs, reading, ShardSize())
-        return join(list(files.batches()))
+        return files.batches()
+    return iter([_read_values(catalog, inputs, reading, target_column)])
+
+
+def _read_values(
+    catalog: Catalog, inputs: Any, reading: Reading, target_column: str | None
+) -> Batch:
+    contents = catalog.contents
     if hasattr(inputs, "to_frame") and contents.schema.input_names:  # One row of a pandas frame.
         inputs = inputs.to_dict()
     if isinstance(inputs, dict):
@@ -238,12 +252,26 @@ def _encode(raw: RawBatch, schema: Schema, reading: Reading) -> Batch:
         )
     batch = encode(raw, schema, reading)
     for position, column in enumerate(schema.columns):
+        if column.is_category and raw.typed:
+            batch = _with_zeros_restored(batch, position, column)
         if column.is_category and not column.literal:
             batch = _with_no_value_matched(batch, position, column)
             if column.categories and set(column.categories) <= set(_FLAGS.values()):
                 spellings = batch.columns[position].categories or ()
                 batch = _respelt(batch, position, [_FLAGS.get(name, name) for name in spellings])
     return batch
+
+
+def _with_zeros_restored(batch: Batch, position: int, column: Column) -> Batch:
+    """pandas reads a file's 02139 as 2139, which is that code unless the cases have both."""
+    own = batch.columns[position]
+    if not any(name.isdecimal() for name in own.categories or ()):
+        return batch
+    codes = defaultdict(list)
+    for name in filter(str.isdecimal, column.categories):
+        codes[name.lstrip("0") or "0"].append(name)
+    spellings = [codes[n][0] if len(codes.get(n, ())) == 1 else n for n in own.categories or ()]
+    return _respelt(batch, position, spellings)
 
 
 def _with_no_value_matched(batch: Batch, position: int, column: Column) -> Batch:

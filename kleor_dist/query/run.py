@@ -74,10 +74,10 @@ class OpenVersion:
 
     def followed_by(self, catalog: Catalog) -> "OpenVersion":
         latest = OpenVersion(self.runtime, catalog, self._reader)
-        if "_searcher" in vars(self) and catalog.contents.shards:
+        if "searcher" in vars(self) and catalog.contents.shards:
             # Claim its partitions now, so that those which both versions have stay open.
             with suppress(InvalidInput):  # A query will raise it.
-                _ = latest._searcher
+                _ = latest.searcher
         return latest
 
     def close(self) -> None:
@@ -136,7 +136,7 @@ class OpenVersion:
                 constraints=QueryConstraints.of(constraints, batch, catalog, source),
                 unlike=UNLIKE_CASES if self._can_check(options) else 1,
             )
-            answer = Answer.join(self._searcher.run(partial(rounds.answer, method), request))
+            answer = Answer.join(self.searcher.run(partial(rounds.answer, method), request))
         unknown = self._classes.unknown_names(classes) & needed
         if unknown.any():
             log.warning("No case has class %r, so it gets no answer.", classes[unknown][0].item())
@@ -199,7 +199,7 @@ class OpenVersion:
         """Features, and the classes if the model predicts any."""
         if self.catalog.contents.searches_columns:
             with np.errstate(over="ignore"):
-                large = np.abs(self._searcher.metric.scaled(queries)) > MAX_MAGNITUDE
+                large = np.abs(self.searcher.metric.scaled(queries)) > MAX_MAGNITUDE
             origin.refuse(large.any(axis=1), "a value is too far from the cases'; rescale the data")
             return queries, None
         return project_queries(
@@ -239,7 +239,7 @@ class OpenVersion:
         return QueryClasses(self.catalog.classes, self.catalog.contents.schema.thresholds)
 
     @cached_property
-    def _searcher(self) -> Searcher:
+    def searcher(self) -> Searcher:
         return Searcher(self.runtime.runner, self.scope_of(self.catalog))
 
     @cached_property

@@ -1,6 +1,6 @@
 """Spreading a search over workers: map over partitions, reduce by merging."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
@@ -12,7 +12,7 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import DEVICES, choose_device, place
 from kleor_dist.execution.progress import progress
-from kleor_dist.execution.runners import InProcess, Result, Runner, Worker, run_all
+from kleor_dist.execution.runners import InProcess, Result, Runner, Worker
 from kleor_dist.kernels.candidates import Candidates, Question, join, merge
 from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.custom import CustomDistance, search_by
@@ -127,6 +127,10 @@ def _room(device: str) -> float:
     return RESIDENT_SHARE * host.memory_bytes() if on_card is None else on_card
 
 
+def _apply(method: Callable[[Nearest, Asked], Result], request: Asked, nearest: Nearest) -> Result:
+    return method(nearest, request)
+
+
 class Searcher:
     """Puts requests to one version, and remembers which worker holds which partition."""
 
@@ -143,25 +147,39 @@ class Searcher:
 
     def run(self, method: Callable[[Nearest, Asked], Result], request: Asked) -> list[Result]:
         """Apply a chain of rounds to consecutive blocks of the request."""
-        workers = self._runner.workers()
-        self._runner.check(self._whole.storage)
-        count, width = request.features.shape
-        block = block_queries(width, request.k)
-        threads = sum(worker.threads for worker in workers)
-        if self._each_can_hold_all(workers, count / threads):
-            # Dividing queries, not cases, prunes best and needs no exchange between rounds.
+        workers, (count, width) = self._runner.workers(), request.features.shape
+        threads, block = sum(worker.threads for worker in workers), block_queries(width, request.k)
+        if by_queries := self._divides_queries(workers, count):
             waves = -(-count // (block * threads))
             worthwhile = max(-(-count // block), count // self._least_queries())
             blocks = even_spans(count, min(waves * threads, worthwhile))
-            tasks = [partial(method, self._whole.nearest, request.about(span)) for span in blocks]
-            sizes = [span.stop - span.start for span in blocks]
-            return run_all(self._runner, tasks, "Explaining", "queries", sizes)
-        results = []
+        else:
+            blocks = spans(count, block)
+        tasks = [partial(_apply, method, request.about(span)) for span in blocks]
+        results = {}
         with progress("Explaining", count, "queries") as advance:
-            for span in spans(count, block):
-                results.append(method(self._map_reduce, request.about(span)))
-                advance(span.stop - span.start)
-        return results
+            for number, result in self._each(tasks, by_queries):
+                results[number] = result
+                advance(blocks[number].stop - blocks[number].start)
+        return [results[number] for number in range(len(tasks))]
+
+    def run_each(
+        self, tasks: Sequence[Callable[[Nearest], Result]], queries: int
+    ) -> Iterator[tuple[int, Result]]:
+        """Yield each task's number and result as it finishes. They have so many queries in all."""
+        return self._each(tasks, self._divides_queries(self._runner.workers(), queries))
+
+    def _each(
+        self, tasks: Sequence[Callable[[Nearest], Result]], by_queries: bool
+    ) -> Iterator[tuple[int, Result]]:
+        if by_queries:
+            return self._runner.run([partial(task, self._whole.nearest) for task in tasks])
+        return enumerate(task(self._map_reduce) for task in tasks)
+
+    def _divides_queries(self, workers: Sequence[Worker], count: int) -> bool:
+        """Rather than cases. It prunes best, and needs no exchange between rounds."""
+        self._runner.check(self._whole.storage)
+        return self._each_can_hold_all(workers, count / sum(worker.threads for worker in workers))
 
     def _least_queries(self) -> int:
         """For a task. Threads that have too little to do mostly wait for each other's GIL."""

@@ -1,86 +1,193 @@
 """Laying an audit out as a page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kleor_dist.query.audit import Neighbours
-from kleor_dist.query.lookup import CaseLookup
+from kleor_dist.limits import MAX_REPORT_CASES
+from kleor_dist.query.auditing.blocks import NEIGHBOURS
+from kleor_dist.query.auditing.closeness import Scale
+from kleor_dist.query.auditing.run import Audited
+from kleor_dist.query.lookup import Case, CaseLookup
 from kleor_dist.report.lines import Line
-from kleor_dist.report.pages import Drawn, drawn, facts, render
+from kleor_dist.report.pages import Drawn, about, drawn, render
 
-_SHOWN_SUSPECTS, _SHOWN_OTHERS, _SHOWN_BORDERS = 100, 30, 50
+_SHOWN_OTHERS, _SHOWN_COPIES, _SHOWN_BORDERS = 50, 5, 50
+SHOWN_SUSPECTS = (MAX_REPORT_CASES - 1000) // 3  # The other lists take under 1,000 cases.
+_SHOWN_BY_MARGIN = 100
 
 
-class Findings(NamedTuple):
-    """As the properties of `Audit` give them."""
+class Lists(NamedTuple):
+    """As `Audit` gives them."""
 
     by: str
+    summary: str
     suspects: np.ndarray
+    outliers: np.ndarray
+    duplicates: list[list[int]]
     conflicts: np.ndarray
     frequent_nuns: tuple[np.ndarray, np.ndarray]
     borders: Sequence[Any]
 
 
-class _PageSection(NamedTuple):
+class _Doubt(NamedTuple):
+    """Of a label."""
+
+    label: Any
+    suggested: Any
+    score: float
+    own_votes: int
+    rival_votes: int
+
+
+class _Section(NamedTuple):
     key: str
     title: str
     hint: str
     total: int
-    lines: list[Drawn]
+    shown: int
+    lines: Iterable[tuple[Drawn, _Doubt | None]]
 
 
-def audit_page(lookup: CaseLookup, neighbours: Neighbours, findings: Findings) -> Iterator[str]:
-    """The cases are fetched now, and not as the page is written, since that may fail."""
-    suspects, conflicts, (nuns, counts) = (
-        findings.suspects,
-        findings.conflicts,
-        findings.frequent_nuns,
-    )
-    later = conflicts[conflicts > neighbours.nun_rows[np.searchsorted(neighbours.rows, conflicts)]]
-    headings = [f"NUN of {count:,}" for count in counts[:_SHOWN_OTHERS]]
+def audit_page(lookup: CaseLookup, audited: Audited, lists: Lists) -> Iterator[str]:
+    cards, (nuns, counts) = _Cards(lookup, audited, lists.by), lists.frequent_nuns
+    conflicts, word = lists.conflicts, lists.by
+    later = conflicts[conflicts > audited.findings.nun_rows[audited.rows.searchsorted(conflicts)]]
+
+    def section(key: str, title: str, hint: str, rows: np.ndarray, **how: Any) -> _Section:
+        shown = rows[: how.pop("most", _SHOWN_OTHERS)]
+        return _Section(key, title, hint, len(rows), len(shown), cards.of(shown, **how))
+
     sections = [
-        _PageSection(
+        section(
+            "suspects",
+            "Labels that look wrong",
+            "The least likely come first, and the list ends at the number that seem to be wrong.",
+            lists.suspects,
+            most=SHOWN_SUSPECTS,
+            doubted=True,
+        )
+        if lists.by == "label"
+        else section(
             "suspects",
             "Nearer another class than their own",
             "The worst come first: they are far from their own class, and close to another.",
-            len(suspects),
-            _lines(lookup, neighbours, suspects[:_SHOWN_SUSPECTS]),
+            lists.suspects,
+            most=_SHOWN_BY_MARGIN,
         ),
-        _PageSection(
+        section("outliers", "Outliers", "These are far from all other cases.", lists.outliers),
+        _Section(
+            "duplicates",
+            "Groups of duplicates",
+            f"Each case is within {audited.scale.near:.3g} of the one to keep.",
+            len(lists.duplicates),
+            len(groups := lists.duplicates[:_SHOWN_OTHERS]),
+            cards.of_groups(groups),
+        ),
+        section(
             "conflicts",
             "Duplicates in conflicting classes",
-            "Each has the same features as its NUN, and a pair is listed once.",
-            len(later),
-            _lines(lookup, neighbours, later[:_SHOWN_OTHERS]),
+            f"Two cases have the same features, but not the same {word}. A pair is listed once.",
+            later,
         ),
-        _PageSection(
+        section(
             "nuns",
-            "Most often a NUN",
+            "Most often the nearest of another class",
             "These decide the most explanations, so a fault in one of them does the most harm.",
-            len(nuns),
-            _lines(lookup, neighbours, nuns[:_SHOWN_OTHERS], headings),
+            nuns,
+            headings=[f"nearest to {count:,}" for count in counts[:_SHOWN_OTHERS]],
         ),
     ]
-    borders = findings.borders[:_SHOWN_BORDERS]
-    return render("audit", by=findings.by, facts=facts(lookup), sections=sections, borders=borders)
+    return render(
+        "audit",
+        title=f"Audit by {word}",
+        summary=lists.summary,
+        sections=sections,
+        borders=lists.borders[:_SHOWN_BORDERS],
+        by=word,
+        classes=audited.class_names.tolist() if word == "label" else [],
+        voters=min(NEIGHBOURS, int((audited.class_numbers >= 0).sum()) - 1),
+        saved_as=lookup.catalog.writer,
+        queries_are_cases=True,
+        **about(lookup),
+    )
 
 
-def _lines(
-    lookup: CaseLookup, found: Neighbours, rows: np.ndarray, headings: Sequence[str] = ()
-) -> list[Drawn]:
-    places, lines = np.searchsorted(found.rows, rows), []
-    shown = np.column_stack([rows, found.hit_rows[places], found.nun_rows[places]])
-    for number, (case, hit, nun) in enumerate(lookup.look_up(shown)):
-        place = places[number]
-        alone = found.hit_rows[place] < 0
-        hit = hit._replace(
-            heading="nearest of its class",
-            distance=None if alone else found.hit_distances[place],
-            why_empty="No other case has its class." if alone else "",
+def query_audit_page(
+    lookup: CaseLookup,
+    summary: str,
+    scale: Scale,
+    leaks: tuple[int, Sequence[Line]],
+    outliers: tuple[int, Sequence[Line]],
+) -> Iterator[str]:
+    """Of each kind, how many there are, and the lines of the worst."""
+
+    def section(key: str, title: str, hint: str, total: int, lines: Sequence[Line]) -> _Section:
+        return _Section(
+            key, title, hint, total, len(lines), ((drawn(e, lookup), None) for e in lines)
         )
-        nun = nun._replace(heading="nearest of another", distance=found.nun_distances[place])
-        line = Line(case._replace(heading=headings[number] if headings else "case"), [hit], nun)
-        lines.append(drawn(line, lookup))
-    return lines
+
+    hint = (
+        f"Each is within {scale.near:.3g} of a training case, so a score on it flatters the model."
+    )
+    sections = [
+        section("leaks", "Leaks", hint, *leaks),
+        section("outliers", "Unlike any case", "The model has seen nothing near these.", *outliers),
+    ]
+    values = {"borders": [], "by": "", "classes": [], "voters": 0, "saved_as": ""} | about(lookup)
+    return render("audit", title="Audit of queries", summary=summary, sections=sections, **values)
+
+
+class _Cards(NamedTuple):
+    lookup: CaseLookup
+    audited: Audited
+    by: str
+
+    def of(
+        self, rows: np.ndarray, headings: Sequence[str] = (), doubted: bool = False
+    ) -> Iterator[tuple[Drawn, _Doubt | None]]:
+        """Each case beside its NUN, or a case of its suggested label; and beside its hit."""
+        found, places = self.audited.findings, self.audited.rows.searchsorted(rows)
+        rivals = np.where(doubted, found.rival_rows[places], -1)
+        others = np.where(rivals < 0, found.nun_rows[places], rivals)
+        shown = self.lookup.look_up(np.column_stack([rows, others, found.hit_rows[places]]))
+        for number, (case, other, hit) in enumerate(shown):
+            place, doubt = places[number], None
+            is_nun = others[number] == found.nun_rows[place]
+            other = other._replace(
+                heading=f"nearest with another {self.by}",
+                distance=found.nun_distances[place] if is_nun else None,
+            )
+            hit = hit._replace(
+                heading=f"nearest with its {self.by}", distance=found.hit_distances[place]
+            )
+            if found.hit_rows[place] < 0:
+                hit = Case(hit.heading, why_empty=f"No other case has its {self.by}.")
+            if doubted:
+                doubt = self._doubt(int(rows[number]), place)
+                if rivals[number] >= 0:
+                    other = other._replace(heading=f"nearest labelled {doubt.suggested}")
+            case = case._replace(heading=headings[number] if headings else "this case")
+            line = Line(case, [hit], other) if others[number] >= 0 else Line(case, [], None)
+            yield drawn(line, self.lookup), doubt
+
+    def of_groups(self, groups: Sequence[list[int]]) -> Iterator[tuple[Drawn, None]]:
+        width = 1 + _SHOWN_COPIES
+        rows = np.array([(group + [-1] * width)[:width] for group in groups], np.int64)
+        for group, (kept, *copies) in zip(
+            groups, self.lookup.look_up(rows.reshape(-1, width)), strict=True
+        ):
+            spare = [case._replace(heading="duplicate") for case in copies[: len(group) - 1]]
+            line = Line(kept._replace(heading=f"keep this one of {len(group):,}"), spare, None)
+            yield drawn(line, self.lookup), None
+
+    def _doubt(self, row: int, place: int) -> _Doubt:
+        found, names = self.audited.findings, self.audited.class_names
+        return _Doubt(
+            label=names[self.audited.class_numbers[row]].item(),
+            suggested=names[found.rivals[place]].item(),
+            score=found.label_scores[place],
+            own_votes=found.own_votes[place],
+            rival_votes=found.rival_votes[place],
+        )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kleor_dist.query.lookup import Case
-from kleor_dist.report.lines import Line, as_pictures, as_series, differing, places
+from kleor_dist.report.lines import as_pictures, as_series, differing, places
 from kleor_dist.report.wording import spell
 from kleor_dist.schema.records import Schema
 
@@ -33,9 +33,9 @@ def feature_paths(table: Schema, cases: list[Case]) -> list[FeaturePath]:
     return found
 
 
-def pictures(line: Line) -> list[np.ndarray | None]:
-    drawn = iter(as_pictures([case.values for case in line.cases if case.values is not None]))
-    return [None if case.values is None else next(drawn) for case in line.cases]
+def pictures(cases: list[Case]) -> list[np.ndarray | None]:
+    drawn = iter(as_pictures([case.values for case in cases if case.values is not None]))
+    return [None if case.values is None else next(drawn) for case in cases]
 
 
 def image_url(picture: np.ndarray) -> str:
@@ -48,9 +48,9 @@ def image_url(picture: np.ndarray) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def polylines(line: Line) -> list[list[str]]:
-    """For each case and channel, SVG points in a box of 200 by 100 that the line shares."""
-    series = [None if case.values is None else as_series(case.values) for case in line.cases]
+def polylines(cases: list[Case]) -> list[list[str]]:
+    """For each case and channel, SVG points in a box of 200 by 100 that they all share."""
+    series = [None if case.values is None else as_series(case.values) for case in cases]
     stack = np.stack([each for each in series if each is not None])
     low, span = stack.min(), np.ptp(stack) or 1
 

@@ -61,7 +61,7 @@ def _caption(case: Case) -> str:
 
 
 def _draw_images(row: Sequence[Axes], line: Line) -> None:
-    for axes, case, picture in zip(row, line.cases, pictures(line), strict=True):
+    for axes, case, picture in zip(row, line.cases, pictures(line.cases), strict=True):
         axes.set(xticks=[], yticks=[])
         axes.set_title(case.heading, color=_colour(line, case))
         if picture is None:

@@ -11,9 +11,10 @@ import numpy as np
 from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
 from kleor_dist.log import log
 from kleor_dist.query.checking import Change, Checked, Checker
-from kleor_dist.query.constraints import Constraint
+from kleor_dist.query.constraints import WITHIN, Constraint, query_values
 from kleor_dist.query.lookup import Case, CaseLookup
-from kleor_dist.query.methods import Method
+from kleor_dist.query.methods import METHODS, Method
+from kleor_dist.query.options import ExplainOptions
 from kleor_dist.query.projecting import as_shown
 from kleor_dist.query.run import Answered
 from kleor_dist.report import wording
@@ -28,12 +29,11 @@ EVEN_IF, IF = "even_if", "if"
 @dataclass(frozen=True, kw_only=True)
 class Results:
     answered: Answered
-    method: Method
+    options: ExplainOptions
     constraints: Sequence[Constraint]
     lookup: CaseLookup
     queries: Batch
     numbers: np.ndarray  # each query's position among all that were asked
-    projected: bool = False  # Then the queries are features, and are not shown.
     checker: Checker | None = None  # The model is asked only once a sentence is wanted.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -41,6 +41,23 @@ class Results:
         with suppress(NotFound, SourceChanged):
             _ = self.checked
         return vars(self) | {"checker": None}
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.options["method"]]
+
+    @property
+    def projected(self) -> bool:
+        """Then the queries are features, and are not shown."""
+        return self.options["projected"]
+
+    @property
+    def labels(self) -> list[Any]:
+        """The queries', with None for one that has none."""
+        own = self.queries.labels
+        return (
+            list(own.tolist()) if own is not None and own.ndim == 1 else [None] * len(self.numbers)
+        )
 
     def about(self, chosen: np.ndarray) -> "Results":
         answered, queries = self.answered.about(chosen), self.queries.about(chosen)
@@ -51,7 +68,14 @@ class Results:
 
     def why_empty(self) -> np.ndarray:
         classes = self.lookup.catalog.classes
-        return wording.why_empty(self.method, self.answered, classes, self.constraints)
+        reasons = wording.why_empty(self.method, self.answered, classes, self.constraints)
+        for each in self.constraints if len(reasons) else ():
+            if each.option == WITHIN:
+                reasons[np.isnan(query_values(each, self.queries))] = (
+                    f"The query has no {each.column.name}, so no case meets the constraint "
+                    f"'{each.described}'."
+                )
+        return reasons
 
     @cached_property
     def checked(self) -> list[Checked | None] | None:
@@ -88,6 +112,8 @@ class Results:
         """Each query with its cases, for a figure, page or sentence."""
         answer, reasons, heading = self.answered.answer, self.why_empty(), self.method.heading
         looked_up = self.lookup.look_up(np.column_stack([answer.rows, answer.nun_rows]))
+        if not len(self.numbers):
+            return
         said = None
         with suppress(NotFound):  # Cases that were in memory still have ids worth showing.
             said = self.sentences() if self.lookup.table else None
@@ -96,6 +122,7 @@ class Results:
                 case._replace(
                     heading=f"{heading} {rank + 1}" if len(cases) > 1 else heading,
                     distance=_finite(answer.distances[n, rank]),
+                    nun_distance=_finite(answer.dist_to_nuns[n, rank]),
                     why_empty=reasons[n, rank],
                 )
                 for rank, case in enumerate(cases)
@@ -132,7 +159,7 @@ class Results:
     def _queries(self) -> Iterator[Case]:
         queries, classes = self.queries, self.answered.classes.tolist()
         names = (self.numbers if queries.ids is None else queries.ids).tolist()
-        labels = None if queries.labels is None else queries.labels.tolist()
+        labels = self.labels
         metadata = {name: values.tolist() for name, values in queries.metadata.items()}
         for n, values in enumerate(self._shown_queries()):
             yield Case(
@@ -140,7 +167,8 @@ class Results:
                 name=names[n],
                 predicted=classes[n],
                 confidence=_finite(self.answered.confidence[n]),
-                label=labels and labels[n],
+                label=labels[n],
+                label_class=self.lookup.label_classes.of(labels[n]),
                 values=values,
                 metadata={name: each[n] or None for name, each in metadata.items()},
             )

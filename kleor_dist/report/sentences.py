@@ -60,7 +60,11 @@ class _Writer:
         self._largest = np.argsort(-gaps, axis=2, kind="stable")[..., :_NAMED_DIFFERENCES].tolist()
         self._counts = np.count_nonzero(gaps, axis=2).tolist()
         narrow = {column.name for column in table.classifier_columns if column.dtype == "float32"}
-        self._narrow = {p for p, name in table.classifier_features.items() if name in narrow}
+        taken = table.classifier_features
+        # Where the model takes float32, as networks do, 0.7 is the same to it as 0.699999988.
+        self._narrow = {
+            p for p in range(len(table.columns)) if p not in taken or taken[p] in narrow
+        }
 
     def first(self, method: Method, n: int, why_empty: str, checked: Checked | None) -> list[str]:
         even_if, flip, flipped_to = checked or Checked([], [], None)
@@ -94,18 +98,29 @@ class _Writer:
 
     def _supposed(self, changes: Sequence[Change]) -> str:
         clauses = []
-        for position, _, values, _ in changes:
-            if position in self._narrow and isinstance(values[0], float):
-                values = float(str(np.float32(values[0]))), float(str(np.float32(values[1])))
+        for position, _, shown, given in changes:
+            values: Sequence[Any] = shown
             column = self._columns[position]
+            if column.kind is Kind.NUMBER and position in self._narrow:
+                values = tuple(map(_as_float32, values))
+            elif column.is_category:  # The store takes RENT and rent for one, and a model may not.
+                pairs = zip(values, given, strict=True)
+                values = tuple(own.strip() if isinstance(own, str) else v for v, own in pairs)
             old, new = _spelt(column, values, exact=True)
             clauses.append(f"{column.name} were {new} instead of {old}")
         return listed(clauses)
 
 
+def _as_float32(value: float) -> float:
+    """Its shortest spelling, if it is one."""
+    with np.errstate(over="ignore"):
+        narrow = np.float32(value)
+    return float(str(narrow)) if float(narrow) == value else value
+
+
 def _class(name: Any) -> str:
     is_word = isinstance(name, str) and not name.lstrip("-").replace(".", "").isdecimal()
-    return name if is_word and name not in ("True", "False") else f"class {name}"
+    return name.strip() if is_word and name not in ("True", "False") else f"class {name}"
 
 
 def _spelt(column: Column, values: Sequence[Any], *, exact: bool = False) -> list[str]:

@@ -11,6 +11,7 @@ from kleor_dist.schema.batches import Raw
 
 _LIST = r"(?s)\[\s*[-+.\d][-+.\deE,\s]*\]"
 _EVEN_SHARE = 0.9
+_MOST_SHORT = 11  # characters, as in 123456.125, which is a float32 and yet was meant so
 
 
 def to_arrow(raw: Raw) -> pa.Array:
@@ -130,3 +131,16 @@ def _is_textual(kind: pa.DataType) -> bool:
     types = pa.types
     tests = types.is_string, types.is_large_string, types.is_string_view, types.is_binary
     return any(test(kind) for test in (*tests, types.is_large_binary))
+
+
+def as_decimals(numbers: np.ndarray) -> np.ndarray:
+    """With 0.7 for the 0.699999988079071 that it became by being saved as a float32."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = np.flatnonzero((numbers.astype(np.float32) == numbers) & (numbers % 1 > 0))
+    wide = pa.array(numbers[narrow])
+    is_long = to_flags(pc.greater(pc.binary_length(wide.cast(pa.string())), _MOST_SHORT))
+    decimals = numbers.copy()
+    decimals[narrow[is_long]] = (
+        wide.filter(is_long).cast(pa.float32()).cast(pa.string()).cast(pa.float64())
+    )
+    return decimals

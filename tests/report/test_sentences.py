@@ -221,6 +221,21 @@ def test_borrowed_values_are_spelt_as_the_model_knows_them(store, tmp_path):
     ]
 
 
+def test_spellings_and_blanks_that_only_the_model_tells_apart(store):
+    table = pd.DataFrame({"home": ["RENT", "OWN", "rent", "OWN"], "pay": [90, 10, 11, 12]})
+    index = kd.build_index(
+        table, store, classifier=lambda f: np.where(f.home == "rent", " yes", " no")
+    )
+    (sentence,) = index.explain(table[1:2]).sentences()
+    assert sentence.endswith("If home were rent instead of OWN, it would be yes.")
+
+
+def test_no_claim_breaks_a_constraint_on_metadata_that_the_model_takes(applicants, store):
+    index = kd.build_index(applicants, store, classifier=approves, metadata=["hours"])
+    result = index.explain({"hours": [40, 43], "gain": [0, 0]}, where={"hours": (41, None)})
+    assert result.changes()["query"].tolist() == [1]
+
+
 def test_blocks_workers_and_pickles_change_nothing(tumours, store, monkeypatch):  # noqa: F811
     model, frame = fitted("pipeline", tumours)
     index = kd.build_index(frame[100:], store, classifier=lambda f: model.predict_proba(f))  # noqa: PLW0108

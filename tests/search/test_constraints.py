@@ -201,6 +201,11 @@ def test_why_empty_names_only_the_constraints_to_blame(loans):
         "No case that meets the constraint 'same sex' has the query's class."
     )
     assert why(within={"rate": 5}, method="attr-sim", k=2) == ""
+    assert (
+        index.explain(table[3:4], within={"age": 3})
+        .why_empty[0, 0]
+        .startswith("The query has no age")
+    )
     alone = index.explain(table[2:3], exclude_self=True, within={"rate": 5})
     assert alone.why_empty[0, 0] == "No case of the query's class is nearer to it than its NUN is."
 
@@ -217,6 +222,24 @@ def test_intervals_are_closed_in_decimals_and_pass_no_missing_value(loans):
     assert ids(table[3:4], within={"age": 99}) == []
     assert ids(table[3:4], same=["age"]) == ids(where={"age": [None]}) == [14]
     assert ids(within={"seen": ("0", "31 days")}) == [11, 12]
+
+
+def test_float32_values_are_taken_for_their_decimals(store):
+    values = np.float32([0.7, 0.8, 1.1, 1.3])
+    table = pd.DataFrame({"x": values, "m": values})
+    index = kd.build_index(table, store, metadata=["m"])
+    for name in table:
+        near = index.explain(table[:1], method="similar", k=4, within={name: 0.1})
+        listed = index.explain(table[:1], method="similar", k=4, where={name: [1.1, values[3]]})
+        assert (near.rows.tolist(), listed.rows.tolist()) == ([[0, 1, -1, -1]], [[2, 3, -1, -1]])
+
+
+def test_a_code_that_pandas_stripped_of_its_zeros_still_matches(store, tmp_path):
+    (source := tmp_path / "cases.csv").write_text("zip,x\n02139,1\n10001,2\n07030,3\n")
+    result = kd.build_index(source, store).explain(
+        pd.read_csv(source), method="similar", same=["zip"]
+    )
+    assert result.rows.tolist() == [[0], [1], [2]]
 
 
 def test_new_metadata_is_seen_though_the_partition_stays(loans, store):
@@ -245,7 +268,7 @@ def test_new_metadata_is_seen_though_the_partition_stays(loans, store):
         ({"where": {"age": ["old"]}}, "'old', which is not a number"),
         ({"where": {"region": ("EU", "UK")}}, "give a list of values"),
         ({"where": {"region": []}}, "an empty list"),
-        ({"where": {"seen": (None, "2024-02-05")}}, "start of that day or at its end"),
+        ({"where": {"seen": (None, "2024-02-05")}}, "start of that day or all of it"),
         ({"same": ["region"]}, "needs each query's region"),
         ({"same": ["seen"], "metadata": {"seen": ["soon"]}}, "row 0: seen is not a date"),
         ({"metadata": {"region": ["EU", "UK"]}}, "1 queries but 2 values"),

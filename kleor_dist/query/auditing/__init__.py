@@ -1,0 +1,1 @@
+"""Putting every case to its own index as a query. `run.py` has the flow."""

@@ -1,0 +1,124 @@
+"""Linear discriminants that score each case's classes, without having seen its own label.
+
+They are fitted in closed form, and rank wrong labels as well as a logistic regression does.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kleor_dist.arrays import read_only, spans
+from kleor_dist.kernels.embedding import embed, embedded_width
+from kleor_dist.kernels.metrics import Metric
+from kleor_dist.kernels.sketches import norms_for
+
+_FOLDS = 5
+_MOST_AXES, _MOST_LANDMARKS, _CASES_FOR_A_LANDMARK = 1024, 512, 20
+# Of the covariance, towards its mean variance. Many cases suit the first; few, the second.
+_FINE_SHRINKAGE, _COARSE_SHRINKAGE = 0.02, 2.0
+_BATCH_VALUES = 2**21
+
+
+def points_of(metric: Metric, features: np.ndarray) -> np.ndarray:
+    """Rows as plain vectors. Very wide ones are folded, with signs that keep their distances."""
+    metric, width = (
+        metric._replace(columns=read_only(metric.columns)),
+        embedded_width(metric, features.shape[1]),
+    )
+    signs, points = np.random.default_rng(0).choice([-1.0, 1.0], width), []
+    for span in spans(len(features), max(1, _BATCH_VALUES // width)):
+        rows = read_only(features[span])
+        found = embed(metric, rows, norms_for(metric, rows), width)
+        if width > _MOST_AXES:
+            padded = np.pad(found * signs, ((0, 0), (0, -width % _MOST_AXES)))
+            found = padded.reshape(len(rows), -1, _MOST_AXES).sum(axis=1)
+        points.append(found)
+    return np.concatenate(points)
+
+
+class _Expansion(NamedTuple):
+    """Points beside their nearness to some landmark cases, so that boundaries can bend."""
+
+    centre: np.ndarray
+    spread: float
+    landmarks: np.ndarray
+    gain: float = 1.0
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        # Clipped, or one wild case would swamp the covariance.
+        own = np.clip((points - self.centre) / self.spread, -30, 30).astype(np.float32)
+        near = own @ (2 * self.landmarks.T)
+        near -= (self.landmarks**2).sum(axis=1)
+        near -= (own**2).sum(axis=1, keepdims=True)
+        return np.hstack([own, self.gain * np.exp(np.minimum(near, 0, out=near), out=near)])
+
+
+class Discriminants(NamedTuple):
+    expansion: _Expansion
+    weights: np.ndarray  # (folds, expanded axes, 2 * classes): the fine one's, and the coarse one's
+    offsets: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, rows: np.ndarray, points: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+    ) -> "Discriminants":
+        """On a sample, with its labels as class numbers. `sizes` counts each class in all cases."""
+        expansion = _expansion_for(points)
+        expanded, folds = expansion(points), _folds_of(rows)
+        mean, axes = expanded.mean(axis=0), points.shape[1]
+        expanded -= mean
+        parts = [_sums(expanded[folds == n], labels[folds == n], len(sizes)) for n in range(_FOLDS)]
+        weights = np.zeros((_FOLDS, expanded.shape[1], 2, len(sizes)), np.float32)
+        offsets = np.zeros((_FOLDS, 2, len(sizes)), np.float32)
+        for fold in range(_FOLDS):
+            others = zip(*parts[:fold], *parts[fold + 1 :], strict=True)
+            products, totals, counts = (np.sum(each, axis=0) for each in others)
+            means = totals / (counts[:, None] + 1)
+            within = (products - (means.T * counts) @ means) / max(1, counts.sum())
+            for kind, (used, shrinkage) in enumerate(
+                [(None, _FINE_SHRINKAGE), (axes, _COARSE_SHRINKAGE)]
+            ):
+                own, centres = within[:used, :used], means[:, :used].T
+                ridge = shrinkage * np.trace(own) / len(own) + 1e-9
+                found = np.linalg.solve(own + ridge * np.eye(len(own)), centres)
+                weights[fold, :used, kind] = found
+                offsets[fold, kind] = (
+                    np.log(sizes) - mean[:used] @ found - (centres * found).sum(0) / 2
+                )
+        return cls(expansion, weights.reshape(*weights.shape[:2], -1), offsets.reshape(_FOLDS, -1))
+
+    def scores(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """(cases, 2, classes), each by the fold that was fitted without it."""
+        folds, scores = _folds_of(rows), np.empty((len(rows), self.offsets.shape[1]), np.float32)
+        for fold in range(_FOLDS):
+            own = folds == fold
+            scores[own] = self.expansion(points[own]) @ self.weights[fold] + self.offsets[fold]
+        return scores.reshape(len(rows), 2, -1)
+
+
+def _folds_of(rows: np.ndarray) -> np.ndarray:
+    """Scrambled, as classes may take turns from row to row."""
+    return np.asarray(
+        (rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) % _FOLDS
+    )
+
+
+def _expansion_for(points: np.ndarray) -> _Expansion:
+    some = points[:: -(-len(points) // 4096)]
+    centre = np.median(some, axis=0)
+    lengths = np.linalg.norm(some - centre, axis=1)
+    plain = _Expansion(
+        centre, np.median(lengths) or lengths.max() or 1.0, np.empty((0, len(centre)), np.float32)
+    )
+    count = min(_MOST_LANDMARKS, len(points) // _CASES_FOR_A_LANDMARK)
+    chosen = np.random.default_rng(0).choice(len(points), count, replace=False)
+    expansion = plain._replace(landmarks=plain(points[chosen]))
+    variance = float(expansion(some)[:, len(centre) :].var(axis=0).sum())
+    return expansion._replace(gain=(variance + 1e-9) ** -0.5)  # The two halves then vary alike.
+
+
+def _sums(points: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:
+    members = (labels == np.arange(classes)[:, None]).astype(np.float32)
+    return tuple(
+        each.astype(float) for each in (points.T @ points, members @ points, members.sum(axis=1))
+    )

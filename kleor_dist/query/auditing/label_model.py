@@ -1,0 +1,102 @@
+"""How likely each label is to be right, from neighbours' votes and the discriminants' scores.
+
+A case's true class follows a softmax of those signals, and its label follows a table of confusions
+between classes. Both are fitted to the labels themselves, by expectation-maximisation, so the data
+decides how much each signal counts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kleor_dist.schema.predictions import probabilities_of
+
+MOST_CLASSES = 1024  # With more, there are too few cases of each to fit; the votes decide alone.
+_RANK_OFFSET = 5  # A neighbour's vote weighs 1 / (its rank + this).
+_LEAST_VOTE = 0.02
+_FIRST_WEIGHTS, _FIRST_NOISE = np.array([0.2, 0.1, 0.6]), 0.1
+_ROUNDS = 30
+# Each confusion is drawn towards an even spread of errors, as if by so many more cases.
+_EVEN_CASES = 25
+
+
+class Opinion(NamedTuple):
+    scores: np.ndarray  # the probability that the label is right; NaN without one
+    rivals: np.ndarray  # the likeliest class but for the label
+
+
+def signals_of(discriminant_scores: np.ndarray, voters: np.ndarray) -> np.ndarray:
+    """(cases, 3, classes). `voters` has each neighbour's class, nearest first, or -1."""
+    count, _, classes = discriminant_scores.shape
+    places = (np.arange(count)[:, None] * classes + np.maximum(voters, 0)).ravel()
+    votes = np.bincount(places, _weights_of(voters).ravel(), count * classes).astype(np.float32)
+    votes = np.log(votes + _LEAST_VOTE).reshape(count, 1, classes)
+    return np.concatenate([discriminant_scores, votes], axis=1)
+
+
+class LabelModel(NamedTuple):
+    weights: np.ndarray  # of the signals
+    confusions: np.ndarray  # [true class, label]: its probability
+
+    @classmethod
+    def fit(cls, signals: np.ndarray, labels: np.ndarray) -> "LabelModel":
+        classes = signals.shape[2]
+        signals = (signals - signals.max(axis=2, keepdims=True)).astype(float)
+        model = cls(_FIRST_WEIGHTS, _even(_FIRST_NOISE, classes))
+        for _ in range(_ROUNDS):
+            truths = model._truths(signals, labels)
+            counts = np.zeros((classes, classes))
+            np.add.at(counts.T, labels, truths)
+            noise = np.clip(1 - np.trace(counts) / len(labels), 1e-6, 0.9 - 1 / classes)
+            counts += _EVEN_CASES * classes * _even(noise, classes)
+            weights = _improved(model.weights, signals, truths)
+            model = cls(weights, counts / counts.sum(axis=1, keepdims=True))
+        return model
+
+    def judge(self, signals: np.ndarray, labels: np.ndarray) -> Opinion:
+        """A label of -1 is none."""
+        truths, labelled = self._truths(signals, labels), np.flatnonzero(labels >= 0)
+        scores = np.full(len(labels), np.nan)
+        scores[labelled] = truths[labelled, labels[labelled]]
+        truths[labelled, labels[labelled]] = -1
+        return Opinion(scores, truths.argmax(axis=1))
+
+    def _truths(self, signals: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The probability of each true class, given the label too."""
+        told = np.where(labels[:, None] < 0, 0, np.log(self.confusions.T[labels]))
+        return probabilities_of(self.weights @ signals + told)
+
+
+def judge_by_votes(voters: np.ndarray, labels: np.ndarray) -> Opinion:
+    """The label's votes against its strongest rival's. It needs no array as wide as the classes."""
+    weights, is_own = _weights_of(voters) ** 2, voters == labels[:, None]
+    totals = np.einsum("nij,nj->ni", voters[:, :, None] == voters[:, None], weights * ~is_own)
+    own = (weights * is_own).sum(axis=1) + weights[:, 0]  # The label has a vote of its own.
+    rivals = np.take_along_axis(voters, totals.argmax(axis=1)[:, None], axis=1)[:, 0]
+    return Opinion(
+        np.where(labels < 0, np.nan, own**4 / (own**4 + totals.max(axis=1) ** 4)), rivals
+    )
+
+
+def _weights_of(voters: np.ndarray) -> np.ndarray:
+    weights = (voters >= 0) / (np.arange(voters.shape[1]) + _RANK_OFFSET)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _even(noise: float, classes: int) -> np.ndarray:
+    return np.where(np.eye(classes, dtype=bool), 1 - noise, noise / (classes - 1))
+
+
+def _improved(weights: np.ndarray, signals: np.ndarray, truths: np.ndarray) -> np.ndarray:
+    """By a step of Newton's method, halved until it helps. Few cases move them little."""
+
+    def loss(tried: np.ndarray) -> float:
+        chances = np.maximum(probabilities_of(tried @ signals), 1e-300)
+        return float(((tried - _FIRST_WEIGHTS) ** 2).sum() - (truths * np.log(chances)).sum())
+
+    chances = probabilities_of(weights @ signals)
+    centred = signals - signals @ chances[:, :, None]
+    slope = (centred @ truths[:, :, None]).sum(axis=0)[:, 0] - 2 * (weights - _FIRST_WEIGHTS)
+    curvature = np.tensordot(centred * chances[:, None], centred, axes=([0, 2], [0, 2]))
+    step, present = np.linalg.solve(curvature + 2 * np.eye(len(weights)), slope), loss(weights)
+    return next((w for n in range(12) if loss(w := weights + step / 2**n) < present), weights)

@@ -1,0 +1,94 @@
+const suspects = [...document.querySelectorAll(".suspect")];
+const labels = [...byId("labels").options].map((option) => option.value);
+const storageKey = `kleor audit ${document.querySelector("nav").dataset.savedAs}`;
+
+// The new label by position in the list, as ids may be repeated. A dismissed case keeps its own.
+const savedChoices = () => JSON.parse(localStorage.getItem(storageKey) ?? "{}");
+
+function showChoices(lines = suspects) {
+  const choices = savedChoices();
+  for (const line of lines) {
+    const chosen = choices[line.dataset.position];
+    const isDecided = chosen !== undefined;
+    if (!isDecided && !line.classList.contains("decided")) continue;
+    line.classList.toggle("decided", isDecided);
+    line.querySelector("[value=undo]").hidden = !isDecided;
+    const words = chosen === line.dataset.class ? `✓ Stays ${chosen}` : `✓ Now ${chosen}`;
+    line.querySelector(".chosen").textContent = isDecided ? words : "";
+  }
+}
+
+function move(from, step) {
+  const start = from ? Number(from.dataset.position) + step : 0;
+  for (let position = start; suspects[position]; position += from ? step : 1) {
+    if (!suspects[position].hidden) return suspects[position].focus();
+  }
+}
+
+function choose(line, label) {
+  // Read afresh, as another tab may have the same page open.
+  localStorage.setItem(storageKey, JSON.stringify({ ...savedChoices(), [line.dataset.position]: label }));
+  showChoices([line]);
+  line.querySelector("input").value = "";
+  line.focus({ preventScroll: true });
+  applyFilters();
+}
+
+const actions = {
+  accept: (line) => choose(line, line.dataset.suggested),
+  dismiss: (line) => choose(line, line.dataset.class),
+  undo: (line) => choose(line, undefined),
+};
+
+function correct(input) {
+  const typed = input.value.trim();
+  const label = labels.find((each) => each.toLowerCase() === typed.toLowerCase());
+  if (typed) choose(input.closest(".suspect"), labels.includes(typed) ? typed : (label ?? typed));
+}
+
+// An apostrophe keeps a spreadsheet from running text as a formula.
+function cell(text) {
+  const isFormula = /^[=+\-@\t\r]/.test(text) && !/^-\d+(\.\d+)?$/.test(text);
+  return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
+}
+
+byId("download").onclick = () => {
+  const rows = Object.entries(savedChoices()).map(([position, label]) => {
+    const { dataset } = suspects[position];
+    return [dataset.case, dataset.class, label].map(cell).join(",");
+  });
+  const content = new Blob([["id,label,new_label", ...rows, ""].join("\r\n")], { type: "text/csv" });
+  Object.assign(document.createElement("a"), { href: URL.createObjectURL(content), download: "labels.csv" }).click();
+};
+
+addEventListener("click", ({ target }) => target.matches(".suspect button") && actions[target.value](target.closest(".suspect")));
+addEventListener("change", ({ target }) => target.matches(".suspect input") && correct(target));
+addEventListener("storage", () => showChoices());
+addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  const line = target.closest(".suspect");
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (target.matches("input, select")) {
+    if (line && key === "Escape") (target.value = ""), line.focus();
+    if (line && key === "Enter" && target.value.trim()) correct(target), move(line, 1);
+    return;
+  }
+  if (key === "j" || key === "k") move(line, key === "j" ? 1 : -1);
+  else if (line && key === "c") event.preventDefault(), line.querySelector("input").focus();
+  else if (line && key === "u") actions.undo(line);
+  else if (line && (key === "a" || key === "d")) actions[key === "a" ? "accept" : "dismiss"](line), move(line, 1);
+});
+
+suspects.forEach((line, position) => (line.dataset.position = position));
+if (suspects.length) showChoices();
+const applyFilters = filtering(
+  [...document.querySelectorAll("article")],
+  (line) => !byId("state").value || line.matches(byId("state").value === "open" ? ".suspect:not(.decided)" : ".decided"),
+  (shown) => {
+    const decided = document.querySelectorAll(".decided").length;
+    const own = shown.filter((line) => line.matches(".suspect")).length;
+    document.querySelector("output").value = suspects.length
+      ? `${counted(own)} of ${counted(suspects.length)} suspects, ${counted(decided)} decided`
+      : `${counted(shown.length)} shown`;
+  },
+);
