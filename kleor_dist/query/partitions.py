@@ -36,6 +36,10 @@ class OnStorage(NamedTuple):
         return self.stored.size
 
     @property
+    def rows(self) -> int:
+        return self.stored.rows
+
+    @property
     def files(self) -> Sequence[File]:
         return self.stored.files
 
@@ -60,6 +64,10 @@ class LooseShards(NamedTuple):
     @property
     def size(self) -> int:
         return 2 * sum(shard.rows * shard.row_bytes for shard in self.shards)
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows - len(shard.skipped) for shard in self.shards)
 
     @property
     def files(self) -> Sequence[File]:

@@ -163,6 +163,12 @@ class Searcher:
                 advance(blocks[number].stop - blocks[number].start)
         return [results[number] for number in range(len(tasks))]
 
+    def held_by_each(self, queries: int) -> Sequence[VersionPartition]:
+        """The partitions, if so many queries would have every worker open them all; or none."""
+        return (
+            self._whole.partitions if self._divides_queries(self._runner.workers(), queries) else ()
+        )
+
     def run_each(
         self, tasks: Sequence[Callable[[Nearest], Result]], queries: int
     ) -> Iterator[tuple[int, Result]]:

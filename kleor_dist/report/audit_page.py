@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kleor_dist.limits import MAX_REPORT_CASES
-from kleor_dist.query.auditing.blocks import NEIGHBOURS
 from kleor_dist.query.auditing.closeness import Scale
 from kleor_dist.query.auditing.run import Audited
 from kleor_dist.query.lookup import Case, CaseLookup
@@ -107,7 +106,7 @@ def audit_page(lookup: CaseLookup, audited: Audited, lists: Lists) -> Iterator[s
         borders=lists.borders[:_SHOWN_BORDERS],
         by=word,
         classes=audited.class_names.tolist() if word == "label" else [],
-        voters=min(NEIGHBOURS, int((audited.class_numbers >= 0).sum()) - 1),
+        voters=min(audited.voters, int((audited.class_numbers >= 0).sum()) - 1),
         saved_as=lookup.catalog.writer,
         queries_are_cases=True,
         **about(lookup),

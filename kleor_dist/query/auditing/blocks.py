@@ -7,15 +7,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import even_spans
-from kleor_dist.kernels.candidates import Candidates, Question
-from kleor_dist.query.scheduling import Nearest
+from kleor_dist.query.partitions import VersionPartition
 from kleor_dist.schema.records import Schema
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.features import ClassReader, searched_features
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Shard
-
-NEIGHBOURS = 20
 
 
 class _Piece(NamedTuple):
@@ -30,7 +27,27 @@ class Cases(NamedTuple):
     classes: np.ndarray  # as the partitions have them
 
 
+class Stretch(NamedTuple):
+    """Of a partition. Its cases lie near each other, so searching for them together is quicker."""
+
+    ref: VersionPartition
+    span: slice
+
+    def read(self) -> Cases:
+        _, cells, _, cases, class_keys, check_cells = self.ref.open()
+        positions = np.arange(len(cases.shards))[self.span]
+        first_rows = self.ref.first_rows[cases.shards[positions]]
+        positions, first_rows = positions[first_rows >= 0], first_rows[first_rows >= 0]
+        own_cells = cells.starts.searchsorted(positions, "right") - 1
+        if check_cells:
+            check_cells(np.unique(own_cells))
+        rows = first_rows + cases.offsets[positions]
+        return Cases(rows, cases.features[positions], class_keys[cells.classes[own_cells]])
+
+
 class Block(NamedTuple):
+    """Of shards."""
+
     storage: Storage
     schema: Schema
     classes_of: ClassReader
@@ -64,24 +81,3 @@ def blocks_of(
             run = slice(first, last + 1) if last - first + 1 == len(offsets) else offsets
             pieces.append(_Piece(shard, int(rows[span][places[0]]) - first, run))
         yield Block(catalog.storage, schema, classes_of, pieces)
-
-
-def neighbours_of(cases: Cases, nearest: Nearest, k: int = NEIGHBOURS) -> Candidates:
-    """The nearest other cases, of any class."""
-    return nearest(Question(k=k, anchors=cases.features, excluded=cases.rows))
-
-
-def nearest_by_class(
-    cases: Cases, nearest: Nearest, *, same_class: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The row and distance of each one's nearest other case of its class, or of another."""
-    found = nearest(
-        Question(
-            k=1,
-            anchors=cases.features,
-            classes=cases.classes,
-            same_class=same_class,
-            excluded=cases.rows,
-        )
-    )
-    return found.rows[:, 0], found.distances[:, 0]

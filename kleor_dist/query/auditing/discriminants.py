@@ -60,16 +60,16 @@ class Discriminants(NamedTuple):
 
     @classmethod
     def fit(
-        cls, rows: np.ndarray, points: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+        cls, rows: np.ndarray, points: np.ndarray, labels: np.ndarray, classes: int
     ) -> "Discriminants":
-        """On a sample, with its labels as class numbers. `sizes` counts each class in all cases."""
+        """On a sample, with its labels as class numbers."""
         expansion = _expansion_for(points)
         expanded, folds = expansion(points), _folds_of(rows)
         mean, axes = expanded.mean(axis=0), points.shape[1]
         expanded -= mean
-        parts = [_sums(expanded[folds == n], labels[folds == n], len(sizes)) for n in range(_FOLDS)]
-        weights = np.zeros((_FOLDS, expanded.shape[1], 2, len(sizes)), np.float32)
-        offsets = np.zeros((_FOLDS, 2, len(sizes)), np.float32)
+        parts = [_sums(expanded[folds == n], labels[folds == n], classes) for n in range(_FOLDS)]
+        weights = np.zeros((_FOLDS, expanded.shape[1], 2, classes), np.float32)
+        offsets = np.zeros((_FOLDS, 2, classes), np.float32)
         for fold in range(_FOLDS):
             others = zip(*parts[:fold], *parts[fold + 1 :], strict=True)
             products, totals, counts = (np.sum(each, axis=0) for each in others)
@@ -78,13 +78,14 @@ class Discriminants(NamedTuple):
             for kind, (used, shrinkage) in enumerate(
                 [(None, _FINE_SHRINKAGE), (axes, _COARSE_SHRINKAGE)]
             ):
-                own, centres = within[:used, :used], means[:, :used].T
+                own, centres = (
+                    within[:used, :used],
+                    means[:, :used].T,
+                )
                 ridge = shrinkage * np.trace(own) / len(own) + 1e-9
                 found = np.linalg.solve(own + ridge * np.eye(len(own)), centres)
                 weights[fold, :used, kind] = found
-                offsets[fold, kind] = (
-                    np.log(sizes) - mean[:used] @ found - (centres * found).sum(0) / 2
-                )
+                offsets[fold, kind] = -mean[:used] @ found - (centres * found).sum(axis=0) / 2
         return cls(expansion, weights.reshape(*weights.shape[:2], -1), offsets.reshape(_FOLDS, -1))
 
     def scores(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:

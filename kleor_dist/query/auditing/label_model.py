@@ -1,8 +1,8 @@
 """How likely each label is to be right, from neighbours' votes and the discriminants' scores.
 
-A case's true class follows a softmax of those signals, and its label follows a table of confusions
-between classes. Both are fitted to the labels themselves, by expectation-maximisation, so the data
-decides how much each signal counts.
+A case's true class follows a softmax of those signals and the classes' sizes, and its label follows
+a table of confusions. Both are fitted to the labels themselves, by expectation-maximisation, so
+the data decides how much each signal counts.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from kleor_dist.schema.predictions import probabilities_of
 MOST_CLASSES = 1024  # With more, there are too few cases of each to fit; the votes decide alone.
 _RANK_OFFSET = 5  # A neighbour's vote weighs 1 / (its rank + this).
 _LEAST_VOTE = 0.02
-_FIRST_WEIGHTS, _FIRST_NOISE = np.array([0.2, 0.1, 0.6]), 0.1
+_FIRST_WEIGHTS, _FIRST_NOISE = np.array([0.2, 0.1, 0.6, 0.3]), 0.1
 _ROUNDS = 30
 # Each confusion is drawn towards an even spread of errors, as if by so many more cases.
 _EVEN_CASES = 25
@@ -25,13 +25,16 @@ class Opinion(NamedTuple):
     rivals: np.ndarray  # the likeliest class but for the label
 
 
-def signals_of(discriminant_scores: np.ndarray, voters: np.ndarray) -> np.ndarray:
-    """(cases, 3, classes). `voters` has each neighbour's class, nearest first, or -1."""
+def signals_of(
+    discriminant_scores: np.ndarray, voters: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """(cases, 4, classes). `voters` has each neighbour's class, nearest first, or -1."""
     count, _, classes = discriminant_scores.shape
     places = (np.arange(count)[:, None] * classes + np.maximum(voters, 0)).ravel()
     votes = np.bincount(places, _weights_of(voters).ravel(), count * classes).astype(np.float32)
     votes = np.log(votes + _LEAST_VOTE).reshape(count, 1, classes)
-    return np.concatenate([discriminant_scores, votes], axis=1)
+    priors = np.broadcast_to(np.log(sizes, dtype=np.float32), votes.shape)
+    return np.concatenate([discriminant_scores, votes, priors], axis=1)
 
 
 class LabelModel(NamedTuple):
