@@ -93,7 +93,15 @@ def public_functions():
     for name in kd.__all__:
         if inspect.isfunction(value := getattr(kd, name)) or value is kd.Files:
             yield value
-    for holder in (kd.Index, kd.Explanation, kd.Audit, kd.Projection, kd.KLEORGlobalSim):
+    for holder in (
+        kd.Index,
+        kd.Explanation,
+        kd.Audit,
+        kd.QueryAudit,
+        kd.Difference,
+        kd.Projection,
+        kd.KLEORGlobalSim,
+    ):
         for name, function in inspect.getmembers(holder, inspect.isfunction):
             if not (name.startswith("_") or "this package's own use" in (function.__doc__ or "")):
                 yield function
@@ -111,7 +119,7 @@ def test_the_example_in_a_docstring(function):
         }
     )
     index = kd.build_index(loans, "loans.zarr", targets="decision", metadata=["region"])
-    names = {"kd": kd, "pd": pd, "Path": Path, "loans": loans, "index": index}
+    names = {"kd": kd, "np": np, "pd": pd, "Path": Path, "loans": loans, "index": index}
     test = doctest.DocTestParser().get_doctest(function.__doc__, names, function.__name__, None, 0)
     outcome = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(test)
     assert outcome.attempted > outcome.failed == 0

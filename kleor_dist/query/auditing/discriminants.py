@@ -1,6 +1,7 @@
-"""Linear discriminants that score each case's classes, without having seen its own label.
+"""Two simple models that score each case's classes, without having seen its own label.
 
-They are fitted in closed form, and rank wrong labels as well as a logistic regression does.
+Fisher's discriminant, on points and their nearness to landmarks, follows bent boundaries where
+cases are many. A logistic regression is the steadier where a class has few.
 """
 
 from typing import NamedTuple
@@ -11,11 +12,12 @@ from kleor_dist.arrays import read_only, spans
 from kleor_dist.kernels.embedding import embed, embedded_width
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.sketches import norms_for
+from kleor_dist.schema.predictions import probabilities_of
 
 _FOLDS = 5
 _MOST_AXES, _MOST_LANDMARKS, _CASES_FOR_A_LANDMARK = 1024, 512, 20
-# Of the covariance, towards its mean variance. Many cases suit the first; few, the second.
-_FINE_SHRINKAGE, _COARSE_SHRINKAGE = 0.02, 2.0
+_SHRINKAGE = 0.02  # of the covariance, towards its mean variance
+_REGRESSION_STEPS = 12
 _BATCH_VALUES = 2**21
 
 
@@ -55,7 +57,7 @@ class _Expansion(NamedTuple):
 
 class Discriminants(NamedTuple):
     expansion: _Expansion
-    weights: np.ndarray  # (folds, expanded axes, 2 * classes): the fine one's, and the coarse one's
+    weights: np.ndarray  # (folds, expanded axes, 2 * classes): Fisher's, and the regression's
     offsets: np.ndarray
 
     @classmethod
@@ -72,20 +74,12 @@ class Discriminants(NamedTuple):
         offsets = np.zeros((_FOLDS, 2, classes), np.float32)
         for fold in range(_FOLDS):
             others = zip(*parts[:fold], *parts[fold + 1 :], strict=True)
-            products, totals, counts = (np.sum(each, axis=0) for each in others)
-            means = totals / (counts[:, None] + 1)
-            within = (products - (means.T * counts) @ means) / max(1, counts.sum())
-            for kind, (used, shrinkage) in enumerate(
-                [(None, _FINE_SHRINKAGE), (axes, _COARSE_SHRINKAGE)]
-            ):
-                own, centres = (
-                    within[:used, :used],
-                    means[:, :used].T,
-                )
-                ridge = shrinkage * np.trace(own) / len(own) + 1e-9
-                found = np.linalg.solve(own + ridge * np.eye(len(own)), centres)
-                weights[fold, :used, kind] = found
-                offsets[fold, kind] = -mean[:used] @ found - (centres * found).sum(axis=0) / 2
+            fitted = folds != fold
+            weights[fold, :, 0], offsets[fold, 0] = _fisher(*(np.sum(e, axis=0) for e in others))
+            weights[fold, :axes, 1], offsets[fold, 1] = _regression(
+                expanded[fitted, :axes], labels[fitted], classes
+            )
+        offsets -= np.tensordot(weights, mean, axes=(1, 0))
         return cls(expansion, weights.reshape(*weights.shape[:2], -1), offsets.reshape(_FOLDS, -1))
 
     def scores(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -123,3 +117,43 @@ def _sums(points: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndar
     return tuple(
         each.astype(float) for each in (points.T @ points, members @ points, members.sum(axis=1))
     )
+
+
+def _fisher(
+    products: np.ndarray, totals: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and offsets, from `_sums`."""
+    means = totals / (counts[:, None] + 1)
+    within = (products - (means.T * counts) @ means) / max(1, counts.sum())
+    ridge = _SHRINKAGE * np.trace(within) / len(within) + 1e-9
+    weights = np.linalg.solve(within + ridge * np.eye(len(within)), means.T)
+    return weights, -(means.T * weights).sum(axis=0) / 2
+
+
+def _regression(
+    points: np.ndarray, labels: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and offsets, with a penalty of half their squares.
+
+    Newton's steps, as if every case bent a class's loss alike; so one eigenbasis serves them all.
+    """
+    points = np.hstack([points, np.ones((len(points), 1), np.float32)])
+    variances, axes = np.linalg.eigh(points.T @ points)
+    weights, own = (
+        np.zeros((points.shape[1], classes), np.float32),
+        (np.arange(len(labels)), labels),
+    )
+    priors = np.log(np.bincount(labels, minlength=classes) + 1, dtype=np.float32)
+    best, least, step = weights, np.inf, np.zeros_like(weights)
+    for _ in range(_REGRESSION_STEPS):
+        chances = probabilities_of(points @ weights + priors)
+        if (loss := (weights**2).sum() / 2 - np.log(chances[own] + 1e-30).sum()) < least:
+            best, least = weights, loss
+            bends = (chances * (1 - chances)).sum(axis=0) / max(1, len(labels))
+            chances[own] -= 1
+            slopes = axes.T @ (points.T @ chances + weights)
+            step = axes @ (slopes / (np.maximum(variances, 0)[:, None] * bends + 1))
+        else:
+            step = step / 2
+        weights = np.asarray(best - step, np.float32)
+    return best[:-1], best[-1] + priors

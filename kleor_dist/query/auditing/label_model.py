@@ -14,7 +14,7 @@ from kleor_dist.schema.predictions import probabilities_of
 MOST_CLASSES = 1024  # With more, there are too few cases of each to fit; the votes decide alone.
 _RANK_OFFSET = 5  # A neighbour's vote weighs 1 / (its rank + this).
 _LEAST_VOTE = 0.02
-_FIRST_WEIGHTS, _FIRST_NOISE = np.array([0.2, 0.1, 0.6, 0.3]), 0.1
+_FIRST_WEIGHTS, _FIRST_NOISE = np.array([0.2, 0.4, 0.5, 0.0]), 0.1
 _ROUNDS = 30
 # Each confusion is drawn towards an even spread of errors, as if by so many more cases.
 _EVEN_CASES = 25
