@@ -166,16 +166,16 @@ def test_leaks_and_queries_unlike_any_case(digits, store, tmp_path, kleor):
     queries = np.vstack([images[1500:], images[7] + 0.1, images[9], 16 - images[3]])
     found = index.audit(queries=queries)
     assert (found.leaks.tolist(), found.rows[found.leaks].tolist()) == ([298, 297], [9, 7])
-    assert found.outliers.tolist() == [299]
+    assert found.outliers.tolist() == [299, 72]
 
     (folder := tmp_path / "test").mkdir()
     np.save(folder / "a.npy", queries[:298])
     np.save(folder / "b.npy", queries[298:])
     said = kleor("audit", store, "--queries", folder, "--out", tmp_path / "out")
-    assert "Of 300 queries, 2 leak from the cases, and 1 are unlike any case" in said
+    assert "Of 300 queries, 2 leak from the cases, and 2 are unlike any case" in said
     saved = pd.read_parquet(tmp_path / "out/audit.parquet")
     pd.testing.assert_frame_equal(saved, found.to_frame(), check_dtype=False)
-    assert (tmp_path / "out/audit.html").read_text().count("<article") == 3
+    assert (tmp_path / "out/audit.html").read_text().count("<article") == 4
 
 
 def test_labels_are_needed(data, store):

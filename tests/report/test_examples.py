@@ -13,8 +13,8 @@ needs_fashion = pytest.mark.skipif(not FASHION.exists(), reason="needs dataset-f
 @pytest.mark.parametrize(
     ("script", "queries", "printed"),
     [
-        ("mixed_table.py", 40, "the prediction would still be"),
-        pytest.param("fashion_folders.py", 100, "of 300 cases", marks=needs_fashion),
+        ("mixed_table.py", 40, "A similar case that is also"),
+        pytest.param("fashion_folders.py", 100, "of 300 labels", marks=needs_fashion),
     ],
 )
 def test_an_example_runs(script, queries, printed, tmp_path, monkeypatch, capsys):

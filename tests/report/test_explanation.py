@@ -20,8 +20,8 @@ def test_the_sentence_is_in_original_units(store):
     )
     result = index.explain({"glucose": 98, "kind": "healthy"})
     sentence = (
-        "Even if glucose were 131 instead of 98, the prediction would still be healthy "
-        "(case 412); case 77, at 140, is diabetic."
+        "A similar case that is also healthy has glucose 131 instead of 98. "
+        "The nearest case that is diabetic has glucose 140 instead of 98."
     )
     assert result.sentences() == result.to_frame()["sentence"].tolist() == [sentence]
 
@@ -38,20 +38,23 @@ def test_a_sentence_names_the_largest_differences_and_counts_the_rest(store):
     )
     query = {"pay": 900, "a": -0.5, "b": -2, "home": "lodges", "same": 1, "kind": "no"}
     assert index.explain(query).sentences() == [
-        "Even if home were rents instead of lodges, a were 0 instead of -0.5 and b were 0 instead "
-        "of -2 (with 1 other difference), the prediction would still be no (case 0); case 1, at "
-        "home owns, a 1 and b 10 (with 2 other differences), is yes."
+        "A similar case that is also no has home rents instead of lodges, a 0 instead of -0.5, b 0 "
+        "instead of -2 and 1 other difference. The nearest case that is yes has a 1 instead of "
+        "-0.5, b 10 instead of -2, pay 9,000 instead of 900 and 2 other differences. "
+        "Note that pay 900 is outside the cases' 1,000 to 9,000. "
+        "Note that a -0.5 is outside the cases' 0 to 1. Note that b -2 is outside the cases' 0 to "
+        "10. Note that no case has home lodges."
     ]
 
 
 @pytest.mark.parametrize(
     ("x", "options", "expected"),
     [
-        (0, {}, "Case 0 has the same values, and is also a; case 1, at x 10, is b."),
-        (9, {}, "No case of the query's class is nearer to it than its NUN is. If x were 10 "),
+        (0, {}, "A similar case that is also a has the same features. The nearest"),
+        (9, {}, "No case of the query's class is nearer to it than its NUN is. The nearest"),
         (0, {"exclude": [1]}, "The only unlike case was excluded."),
-        (1, {"method": "counterfactual"}, "If x were 10 instead of 1, the prediction would be b"),
-        (1, {"method": "similar"}, "If x were 0 instead of 1, the prediction would be a (case 0)."),
+        (1, {"method": "counterfactual"}, "The nearest case that is b has x 10 instead of 1."),
+        (1, {"method": "similar"}, "The nearest case that is also a has x 0 instead of 1."),
     ],
 )
 def test_sentences_for_odd_results(store, x, options, expected):

@@ -105,9 +105,7 @@ def test_a_failure_leaves_the_last_page(store, tmp_path):
 def digits(tmp_path_factory):
     """A store of real images, of which every 20th has a wrong label; and queries, every 5th."""
     folder, whole = tmp_path_factory.mktemp("digits"), load_digits()
-    names = np.array(
-        ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "=nine"]
-    )
+    names = np.array([*"zero one two three four five six seven eight".split(), "=nine"])  # noqa: SIM905
     images, truth = whole.images, whole.target
     labels = names[(truth + (np.arange(len(truth)) % 20 == 0)) % 10]
     options = {"targets": truth[:900], "labels": labels[:900], "class_names": names.tolist()}

@@ -144,6 +144,7 @@ def _regression(
         (np.arange(len(labels)), labels),
     )
     priors = np.log(np.bincount(labels, minlength=classes) + 1, dtype=np.float32)
+    step: np.ndarray
     best, least, step = weights, np.inf, np.zeros_like(weights)
     for _ in range(_REGRESSION_STEPS):
         chances = probabilities_of(points @ weights + priors)
