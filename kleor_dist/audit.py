@@ -107,7 +107,7 @@ class Audit:
         """Group the cases that are the same, or nearly so.
 
         Returns:
-            Each group's rows, the largest group first. Keep a group's first: all are near it.
+            Each group's rows, the largest group first. A group's first is the one to keep.
 
         Example:
             >>> twice = kd.build_index([[1.0], [5.0], [1.0]], "twice.zarr", targets=[0, 1, 0])
@@ -115,7 +115,9 @@ class Audit:
             [[0, 2]]
         """
         groups = defaultdict(list)
-        for row, keeper in sorted(self._audited.keepers.items()):
+        for row, keeper in sorted(
+            self._audited.keepers.items(), key=lambda pair: (pair[0] != pair[1], pair)
+        ):
             groups[keeper].append(row)
         return sorted(groups.values(), key=len, reverse=True)
 
@@ -196,7 +198,9 @@ class Audit:
             by=self.by,
             summary=str(self),
             suspects=self.suspects,
-            outliers=self.outliers,
+            doubtful=self._lowest(self.label_scores, np.inf)[len(self.suspects) :],
+            outliers=len(self.outliers),
+            remotest=self._lowest(self.outlier_scores, np.inf),
             duplicates=self.duplicates(),
             conflicts=self.conflicts,
             frequent_nuns=self.frequent_nuns(),
@@ -236,6 +240,7 @@ class Audit:
             "nun_class": np.ma.MaskedArray(self._class_names[self._class_numbers[nuns]], nuns < 0),
             "version": np.full(len(rows), self._lookup.catalog.version),
             "outlier_score": self.outlier_scores[span],
+            "outlier": self.outlier_scores[span] < self._audited.scale.outlier_limit,
             "duplicate_group": np.ma.masked_less(keepers, 0),
             "keep": (keepers < 0) | (keepers == rows),
         }

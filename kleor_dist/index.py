@@ -10,7 +10,7 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.explanation import Explanation
 from kleor_dist.models.classifiers.stored import require_same_classifier
 from kleor_dist.models.stored import require_same_projection
-from kleor_dist.options import checked, takes
+from kleor_dist.options import checked, is_number, takes
 from kleor_dist.query.auditing.closeness import NEAREST
 from kleor_dist.query.auditing.run import audit_cases, scale_of_cases
 from kleor_dist.query.constraints import constraints_of
@@ -248,12 +248,18 @@ class Index:
         return CaseLookup(self._open.catalog, self._source)
 
     @overload
-    def audit(self, by: str = ...) -> Audit: ...
+    def audit(self, by: str = ..., *, duplicate_distance: float | None = ...) -> Audit: ...
 
     @overload
-    def audit(self, *, queries: Any) -> QueryAudit: ...
+    def audit(self, *, queries: Any, duplicate_distance: float | None = ...) -> QueryAudit: ...
 
-    def audit(self, by: str = "prediction", *, queries: Any = None) -> Audit | QueryAudit:
+    def audit(
+        self,
+        by: str = "prediction",
+        *,
+        queries: Any = None,
+        duplicate_distance: float | None = None,
+    ) -> Audit | QueryAudit:
         """Look for wrong labels, outliers and duplicates; or for a test set's leaks.
 
         Args:
@@ -261,6 +267,7 @@ class Index:
                 scores each label and suggests a better one.
             queries: As for `explain`. With these, it finds which of them are duplicates of a
                 case, and which are unlike any.
+            duplicate_distance: Within this, two are duplicates; by default, the cases decide it.
 
         Returns:
             An `Audit`, with each case's nearest other case of another class and of its own; or
@@ -273,17 +280,19 @@ class Index:
             >>> index.audit().suspects.tolist()
             [2, 1]
         """
-        version = self._open
+        near, version = duplicate_distance, self._open
+        if near is not None and not (is_number(near) and near >= 0):
+            raise InvalidInput(f"duplicate_distance must be a number from 0, not {near!r}.")
         runner, catalog = version.runtime.runner, version.catalog
         lookup = CaseLookup(catalog, self._source)
         if queries is None:
-            return Audit(audit_cases(runner, catalog, version.scope_of, by), by, lookup)
+            return Audit(audit_cases(runner, catalog, version.scope_of, by, near), by, lookup)
         if by != "prediction":
             raise InvalidInput("An audit of queries goes by no class, so leave out by (--by).")
         options = checked(ExplainOptions, {"method": "similar", "k": NEAREST})
         batches = query_batches(catalog, queries, None)
         answers = (self._answer(version, batch, None, options) for batch in batches)
-        return QueryAudit(answers, scale_of_cases(runner, catalog, version.searcher), lookup)
+        return QueryAudit(answers, scale_of_cases(runner, catalog, version.searcher, near), lookup)
 
     def cases(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
         """Look cases up by row.

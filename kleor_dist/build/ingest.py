@@ -199,6 +199,7 @@ class Ingest:
     def _labels_are_classes(self, batch: Batch) -> bool:
         """Where nothing else gives them: of images, and under a model that has no head."""
         serves = bool(batch.images) or self.output is not None
+        serves &= not self.schema.partly_labelled
         return serves and batch.labels is not None and "targets" not in self.schema.roles
 
     def _label_classes(self, batch: Batch) -> ClassKeys:

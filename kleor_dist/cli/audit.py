@@ -22,6 +22,12 @@ def register(commands: shared.Commands) -> None:
         metavar="QUERIES",
         help="a test set, to find which of its cases leak from the index, or are unlike any there",
     )
+    add(
+        "--duplicate-distance",
+        type=float,
+        metavar="D",
+        help="within which two cases are duplicates; by default, the cases decide it",
+    )
     shared.add_version(parser)
     shared.add_source(parser)
     shared.add_cluster(parser)
@@ -39,6 +45,8 @@ def audit(arguments: Namespace) -> None:
             queries = [*map(absolute, arguments.queries)]
             require_apart(f"{arguments.out}/{name}", "queries", queries, None, ())
         index.lookup.require_source()
-        found = index.audit(arguments.by, queries=arguments.queries)
+        found = index.audit(
+            arguments.by, queries=arguments.queries, duplicate_distance=arguments.duplicate_distance
+        )
     found.save(arguments.out)
     print(f"{found}. See audit.html and audit.parquet in {arguments.out}.")

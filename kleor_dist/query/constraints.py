@@ -85,7 +85,9 @@ def query_values(constraint: Constraint, queries: Batch) -> np.ndarray:
     if not column.is_ordered:
         return comparable(column, queries.metadata[column.name])
     numbers = queries.metadata_numbers[column.name]
-    queries.origin.refuse(np.ma.getmaskarray(numbers), f"{column.name} is not a {column.kind}")
+    advice = "; write it like 2024-01-31, or give date_format" * column.kind.is_temporal
+    unreadable = np.ma.getmaskarray(numbers)
+    queries.origin.refuse(unreadable, f"{column.name} is not a {column.kind}{advice}")
     return comparable(column, np.ma.getdata(numbers))
 
 

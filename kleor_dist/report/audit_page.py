@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kleor_dist.arrays import digest
 from kleor_dist.limits import MAX_REPORT_CASES
 from kleor_dist.query.auditing.closeness import Scale
 from kleor_dist.query.auditing.run import Audited
@@ -13,8 +14,8 @@ from kleor_dist.report.lines import Line
 from kleor_dist.report.pages import Drawn, about, drawn, render
 
 _SHOWN_OTHERS, _SHOWN_COPIES, _SHOWN_BORDERS = 50, 5, 50
-SHOWN_SUSPECTS = (MAX_REPORT_CASES - 1000) // 3  # The other lists take under 1,000 cases.
-_SHOWN_BY_MARGIN = 100
+_SHOWN_DOUBTS = (MAX_REPORT_CASES - 1000) // 3  # The other lists take under 1,000 cases.
+_SHOWN_BY_MARGIN, _LEAST_SHOWN = 100, 20
 
 
 class Lists(NamedTuple):
@@ -23,7 +24,9 @@ class Lists(NamedTuple):
     by: str
     summary: str
     suspects: np.ndarray
-    outliers: np.ndarray
+    doubtful: np.ndarray  # the other labelled cases, the least likely first
+    outliers: int
+    remotest: np.ndarray  # all the cases
     duplicates: list[list[int]]
     conflicts: np.ndarray
     frequent_nuns: tuple[np.ndarray, np.ndarray]
@@ -33,7 +36,7 @@ class Lists(NamedTuple):
 class _Doubt(NamedTuple):
     """Of a label."""
 
-    label: Any
+    label: Any  # None if it has none
     suggested: Any
     score: float
     own_votes: int
@@ -58,28 +61,26 @@ def audit_page(lookup: CaseLookup, audited: Audited, lists: Lists) -> Iterator[s
         shown = rows[: how.pop("most", _SHOWN_OTHERS)]
         return _Section(key, title, hint, len(rows), len(shown), cards.of(shown, **how))
 
-    sections = [
+    if word == "label":
+        sections, room = [], _SHOWN_DOUBTS
+        for key, title, hint, rows in _doubts(audited, lists):
+            sections.append(section(key, title, hint, rows, most=room, doubted=True))
+            room -= sections[-1].shown
+    else:
+        title = "Nearer another class than their own"
+        hint = "The worst come first: they are far from their own class, and close to another."
+        sections = [section("suspects", title, hint, lists.suspects, most=_SHOWN_BY_MARGIN)]
+    sections += [
         section(
-            "suspects",
-            "Labels that look wrong",
-            "The least likely come first, and the list ends at the number that seem to be wrong.",
-            lists.suspects,
-            most=SHOWN_SUSPECTS,
-            doubted=True,
-        )
-        if lists.by == "label"
-        else section(
-            "suspects",
-            "Nearer another class than their own",
-            "The worst come first: they are far from their own class, and close to another.",
-            lists.suspects,
-            most=_SHOWN_BY_MARGIN,
+            "outliers",
+            "Farthest from all others",
+            f"Of these, {lists.outliers:,} are so far as to count as outliers.",
+            lists.remotest[: max(lists.outliers, _LEAST_SHOWN)],
         ),
-        section("outliers", "Outliers", "These are far from all other cases.", lists.outliers),
         _Section(
             "duplicates",
             "Groups of duplicates",
-            f"Each case is within {audited.scale.near:.3g} of the one to keep.",
+            f"Cases count as duplicates within a distance of {audited.scale.near:.3g}.",
             len(lists.duplicates),
             len(groups := lists.duplicates[:_SHOWN_OTHERS]),
             cards.of_groups(groups),
@@ -107,10 +108,21 @@ def audit_page(lookup: CaseLookup, audited: Audited, lists: Lists) -> Iterator[s
         by=word,
         classes=audited.class_names.tolist() if word == "label" else [],
         voters=min(audited.voters, int((audited.class_numbers >= 0).sum()) - 1),
-        saved_as=lookup.catalog.writer,
+        saved_as=digest(lookup.catalog.storage.url),
         queries_are_cases=True,
         **about(lookup),
     )
+
+
+def _doubts(audited: Audited, lists: Lists) -> Iterator[tuple[str, str, str, np.ndarray]]:
+    """The lists that a curator decides on."""
+    hint = "The least likely come first, and the list ends at the number that seem to be wrong."
+    yield "suspects", "Labels that look wrong", hint, lists.suspects
+    hint = "That number tends to be low, so go on for as long as you keep finding errors."
+    following = lists.doubtful[: max(len(lists.suspects), _LEAST_SHOWN)]
+    yield "doubtful", "The next most doubtful", hint, following
+    if len(unlabelled := audited.rows[audited.class_numbers[audited.rows] < 0]):
+        yield "unlabelled", "Without a label", "Each has a suggestion.", unlabelled
 
 
 def query_audit_page(
@@ -155,20 +167,20 @@ class _Cards(NamedTuple):
             place, doubt = places[number], None
             is_nun = others[number] == found.nun_rows[place]
             other = other._replace(
-                heading=f"nearest with another {self.by}",
+                heading="nearest unlike",
                 distance=found.nun_distances[place] if is_nun else None,
             )
-            hit = hit._replace(
-                heading=f"nearest with its {self.by}", distance=found.hit_distances[place]
-            )
+            hit = hit._replace(heading="nearest alike", distance=found.hit_distances[place])
             if found.hit_rows[place] < 0:
                 hit = Case(hit.heading, why_empty=f"No other case has its {self.by}.")
             if doubted:
                 doubt = self._doubt(int(rows[number]), place)
                 if rivals[number] >= 0:
-                    other = other._replace(heading=f"nearest labelled {doubt.suggested}")
+                    other = other._replace(heading=f"nearest {doubt.suggested}")
+                hit = hit._replace(heading=f"nearest {doubt.label}")
             case = case._replace(heading=headings[number] if headings else "this case")
-            line = Line(case, [hit], other) if others[number] >= 0 else Line(case, [], None)
+            has_class = found.nun_rows[place] >= 0
+            line = Line(case, [hit] * bool(has_class), other if others[number] >= 0 else None)
             yield drawn(line, self.lookup), doubt
 
     def of_groups(self, groups: Sequence[list[int]]) -> Iterator[tuple[Drawn, None]]:
@@ -178,13 +190,13 @@ class _Cards(NamedTuple):
             groups, self.lookup.look_up(rows.reshape(-1, width)), strict=True
         ):
             spare = [case._replace(heading="duplicate") for case in copies[: len(group) - 1]]
-            line = Line(kept._replace(heading=f"keep this one of {len(group):,}"), spare, None)
+            line = Line(kept._replace(heading=f"keep, of {len(group):,}"), spare, None)
             yield drawn(line, self.lookup), None
 
     def _doubt(self, row: int, place: int) -> _Doubt:
         found, names = self.audited.findings, self.audited.class_names
         return _Doubt(
-            label=names[self.audited.class_numbers[row]].item(),
+            label=None if (own := self.audited.class_numbers[row]) < 0 else names[own].item(),
             suggested=names[found.rivals[place]].item(),
             score=found.label_scores[place],
             own_votes=found.own_votes[place],

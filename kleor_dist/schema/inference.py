@@ -57,6 +57,7 @@ def infer_schema(profile: Profile, reading: Reading, thresholds: Sequence[float]
         thresholds=tuple(thresholds),
         decimal_commas=not reading.decimal and may_have_decimal_commas(columns, profile),
         left_out=left_out,
+        partly_labelled=reading.for_model and Trait.MISSING in profile.roles.get("labels", ()),
     )
     return replace(schema, notes=(*profile.notes, *_notes(schema, profile)))
 

@@ -28,6 +28,7 @@ class Trait(StrEnum):
     NUMBER = "a number"
     FLAG = "true or false"
     WORD = "a word"
+    MISSING = "missing"  # noted only of labels
     DECLARED_TEXT = "text, by its type"
     UNREAD = "in an array of class ids or scores"  # whose type says enough
 
@@ -144,6 +145,7 @@ def traits_of(
         forms, numbers = values.parsed[0], values.numbers(flags=False)
         present = np.flatnonzero(np.bincount(forms, minlength=1))
         found |= _number_traits(numbers[~np.isnan(numbers)])
+        found[Trait.MISSING] = role == "labels" and Form.MISSING in present
         found[Trait.FLAG] = Form.FLAG in present
         found[Trait.WORD] = not set(present) <= {*ABSENT, *NUMBERS, Form.FLAG}
     return tuple(sorted(trait for trait, holds in found.items() if holds))

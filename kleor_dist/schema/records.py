@@ -128,6 +128,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     decimal_commas: bool = False  # found in the cases, and not given as an option
     scaled: bool = False
     minus_one_unlabelled: bool = False
+    partly_labelled: bool = False  # of a model's cases, whose labels then cannot be the classes
     repeated_ids: int = 0  # cases that have the id of an earlier one
     classes: Vocabulary | None = None
     left_out: dict[str, str] = {}  # columns, and why
@@ -175,6 +176,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
         def rules(schema: Schema) -> tuple[object, ...]:
             kinds = [(c.name, c.kind) for c in (*schema.columns, *schema.metadata)]
             inputs = kinds, schema.vectors, schema.text, schema.classifier_columns
-            return inputs, schema.roles, schema.thresholds, schema.decimal_commas
+            roles = schema.roles, schema.partly_labelled
+            return inputs, roles, schema.thresholds, schema.decimal_commas
 
         return rules(self) == rules(other)

@@ -118,7 +118,10 @@ def notes(catalog: Catalog) -> list[str]:
     schema, classes = catalog.contents.schema, catalog.classes
     found = list(schema.notes)
     if classes is None and len(catalog):
-        found.append(f"the cases have no classes, so only the method similar works. {NO_CLASSES}")
+        audit = ", and an audit by label" * bool(catalog.first_shard.labels)
+        found.append(
+            f"the cases have no classes, so only the method similar works{audit}. {NO_CLASSES}"
+        )
     if classes and classes.look_like_amounts:
         found.append(
             f"most of the {len(classes.names):,} classes have one or two cases, so few queries "

@@ -120,3 +120,22 @@ def test_no_pickle_and_no_code_is_loaded(folder, tmp_path):
     (folder / "config.json").write_text(json.dumps({"auto_map": {"AutoModel": "own.Model"}}))
     with pytest.raises(kd.KleorError, match="code of its own"):
         kd.PretrainedProjection(folder)
+
+
+def test_partly_labelled_texts_can_be_audited(store, tmp_path):
+    texts = [
+        "a cat purrs",
+        "the kitten sleeps",
+        "a cat meows",
+        "shares fell",
+        "the bank's profit rose",
+    ]
+    table = [
+        {"text": text, "label": label}
+        for text, label in zip(texts, ["pet", None, "pet", "money", "money"], strict=True)
+    ]
+    projection = kd.PretrainedProjection("sentence-transformers/all-MiniLM-L6-v2")
+    audit = kd.build_index(table, store, projection=projection).audit("label")
+    assert audit.suggested[1] == "pet"
+    audit.save(tmp_path / "out")
+    assert "No label, likeliest" in (tmp_path / "out/audit.html").read_text()

@@ -181,3 +181,10 @@ def test_leaks_and_queries_unlike_any_case(digits, store, tmp_path, kleor):
 def test_labels_are_needed(data, store):
     with pytest.raises(kd.KleorError, match="no labels"):
         kd.build_index(data.cases, store, targets=data.classes).audit("label")
+
+
+def test_the_copy_with_the_right_label_is_kept(digits, store):
+    images, _, truth = (each[:600] for each in digits)
+    index = kd.build_index(np.vstack([images[7], images]), store, labels=[3, *truth])
+    assert index.audit("label").duplicates() == [[8, 0]]
+    assert len(index.audit("label", duplicate_distance=20).duplicates()) > 50

@@ -157,11 +157,11 @@ def test_a_curator_decides_reloads_and_downloads(browser, digits, tmp_path):
     audit.save(digits)
     visit(browser, digits / "audit.html")
     table = audit.to_frame().set_index("row").loc[audit.suspects]
-    (first, second, third), shown = table[:3].itertuples(), select(browser, ".verdict")
+    (first, second, third), shown = table[:3].itertuples(), select(browser, "#suspects .verdict")
     assert len(shown) == len(table) > 35
     assert shown[0].startswith(f"Labelled {table['class'].iloc[0]}, probably {first.suggested}")
 
-    ActionChains(browser).send_keys("jadc", "SIX", Keys.ENTER, "akujj").perform()
+    ActionChains(browser).send_keys("jadc", "SIX", Keys.ENTER, "auc", "half", Keys.TAB).perform()
     browser.find_elements("css selector", "[value=dismiss]")[9].click()
     browser.find_elements("css selector", "[value=undo]")[9].click()
     browser.refresh()

@@ -274,4 +274,4 @@ def test_commands_carry_the_sentence_the_label_and_every_difference(wines, store
     assert (line["query_label"], line["target"]) == (7, 0)
     assert len(CLAIM.findall(line["sentence"])) == 2
     assert line["sentence"] in html.unescape(page)
-    assert all(f"<th>{name}</th>" in page for name in table)
+    assert all(f"<th>{name}</th>" in page.replace("<wbr>", "") for name in table)

@@ -120,7 +120,7 @@ def test_a_case_without_a_label_stays(store, tmp_path, labels, as_column):
     assert index.labels(range(5)).mask.tolist() == [False, False, True, False, False]
     assert index.explain([[2.9]], [1]).nun_rows == 2
     audit = index.audit("label")
-    assert (audit.rows.tolist(), audit.nun_rows.tolist()) == ([0, 1, 3, 4], [3, 3, 1, 1])
+    assert (audit.rows.tolist(), audit.nun_rows.tolist()) == ([0, 1, 2, 3, 4], [3, 3, -1, 1, 1])
     audit.save(tmp_path / "audit")
 
 

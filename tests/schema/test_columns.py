@@ -86,7 +86,7 @@ def test_dates_and_times_are_ordered_and_shown_as_such(index_of, tmp_path, texts
         assert_array_equal(index.features, [[1], [0], [np.nan]])
         for query in (values[0], texts[0]):
             result = index.explain({"x": query}, [0], method="counterfactual")
-            assert f"If x were {values[1]} instead of {values[0]}," in result.sentences()[0]
+            assert f"has x {values[1]} instead of {values[0]}." in result.sentences()[0]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from kleor_dist.query import scheduling
 from tests.data import embeddings
 from tests.oracle import assert_same, brute_force
 from tests.schema.tables import CATEGORIES, NUMBERS, customers
+from tests.schema.test_exactness import lopsided
 from tests.search.strategies import METHODS
 from tests.sources.samples import expected_for, pictures, png
 
@@ -83,11 +84,6 @@ def permitted(cases, queries, same=(), within=None, where=None):
                 yield cases[name].isin(wanted) | (cases[name].isna() & (None in wanted))
 
     return np.array([np.all([*tests(query)], axis=0) for query in queries.to_dict("records")])
-
-
-def lopsided(point, cases):
-    differences = np.nan_to_num(cases - point, nan=0.5)
-    return np.maximum(differences, -2 * differences).max(axis=1)
 
 
 def check_constraints(distance, draw, rows=(60, 5000), queries=8, **where):

@@ -16,7 +16,7 @@ def index(store, data):
         ({"k": 1.5}, "k must be"),
         ({"k": 10**9}, "100,000"),
         ({"method": "nearest"}, "global-sim"),
-        ({"exclude": [1]}, "one row for each"),
+        ({"exclude": [1]}, "give one for each"),
         ({"exclude": [2000] * 20}, "from 0 to 1999"),
         ({"against": 7}, "No case has class 7"),
         ({"against": 1}, "the query's own class"),

@@ -8,7 +8,8 @@ from kleor_dist.kernels.distance_names import COSINE
 
 NEAREST = 10  # neighbours, whose distances decide both
 LINKS = 4  # earlier near-duplicates that a case keeps, as candidates for its group
-_NEAR_SHARE = 1 / 3  # of the usual distance to the nearest case
+_NEAR_SHARE = 0.5  # of the distance to the nearest case
+_DENSE = 0.1  # of the cases
 _CHANCE = 1e-3  # that an unrelated case lies so near
 _FENCE = 3  # interquartile ranges, as in Tukey's "far out"
 
@@ -36,7 +37,10 @@ class Scale(NamedTuple):
             _NEAR_SHARE**2 if power == COSINE else _NEAR_SHARE
         )  # Cosine goes as a length squared.
         share = min(most, doubling ** np.log2(_CHANCE))
-        return cls(float(share * np.median(whole[:, 0])), usual, far)
+        # As in the denser parts, since many a table has some cases far closer than the rest.
+        farthest = whole[:, NEAREST - 1]
+        nearest = np.quantile(farthest, _DENSE) * np.median(whole[:, 0] / farthest)
+        return cls(float(share * nearest), usual, far)
 
     def outlier_scores(self, distances: np.ndarray) -> np.ndarray:
         """1 among copies, 0.5 for a usual case, and towards 0 for one that is far from all."""

@@ -37,7 +37,8 @@ class Grouping(NamedTuple):
 def grouping_by(catalog: Catalog, by: str) -> Grouping:
     require_choice("by", by, ("prediction", "label"))
     if by == "prediction" and catalog.first_shard.classes is None:
-        raise InvalidInput(f"The cases have no targets to audit by. {NO_CLASSES}.")
+        advice = "Audit by label (--by label)" if catalog.first_shard.labels else NO_CLASSES
+        raise InvalidInput(f"The cases have no targets to audit by. {advice}.")
     as_stored = catalog.contents.shards, predicted_classes
     shards, classes_of = _labelled(catalog) if by == "label" else as_stored
     classes = partial(classes_of, catalog.storage)

@@ -62,7 +62,10 @@ class Audited(NamedTuple):
     class_numbers: np.ndarray  # by row
 
 
-def audit_cases(runner: Runner, catalog: Catalog, scope_of: ScopeOf, by: str) -> Audited:
+def audit_cases(
+    runner: Runner, catalog: Catalog, scope_of: ScopeOf, by: str, near: float | None
+) -> Audited:
+    """`near` is the distance of duplicates, if the user gave one."""
     with catalog.reading(), ExitStack() as stack:
         runner.check(catalog.storage)
         grouping, opened = grouping_by(catalog, by), partial(_opened, runner, scope_of)
@@ -75,7 +78,7 @@ def audit_cases(runner: Runner, catalog: Catalog, scope_of: ScopeOf, by: str) ->
         # Only labelled cases vote. If all are, the stored partitions serve, and are the tidier.
         voting = by_class if len(unlabelled) else everyone
         judge = _Judge.fit(voting, numbers) if by == "label" else None
-        scale, findings, links = _scale_of(everyone), Findings.empty(len(rows)), []
+        scale, findings, links = _scale_of(everyone, near), Findings.empty(len(rows)), []
 
         def measure(found: Searched) -> None:
             scores = scale.outlier_scores(found.distances)
@@ -93,12 +96,16 @@ def audit_cases(runner: Runner, catalog: Catalog, scope_of: ScopeOf, by: str) ->
                 measure(found)
         _find_the_rest(by_class, rows, numbers, findings)
     keepers = closeness.keepers_of(np.concatenate(links))
+    if judge:
+        keepers = _with_best_labels(keepers, rows, numbers, findings.label_scores)
     return Audited(rows, findings, keepers, scale, wanted.k, grouping.names, numbers)
 
 
-def scale_of_cases(runner: Runner, catalog: Catalog, searcher: Searcher) -> Scale:
+def scale_of_cases(
+    runner: Runner, catalog: Catalog, searcher: Searcher, near: float | None
+) -> Scale:
     with catalog.reading():
-        return _scale_of(Searchable(runner, searcher, catalog, predicted_classes))
+        return _scale_of(Searchable(runner, searcher, catalog, predicted_classes), near)
 
 
 @contextmanager
@@ -119,9 +126,24 @@ def _counted(blocks: Iterator[Searched], description: str, total: int) -> Iterat
             advance(len(found.rows))
 
 
-def _scale_of(cases: Searchable) -> Scale:
+def _scale_of(cases: Searchable, near: float | None) -> Scale:
     found = cases.search(sample_of(cases.rows, _SEARCHED_CASES // 2), Wanted(NEAREST))
-    return Scale.of(np.concatenate([each.distances for each in found]), cases.searcher.metric.power)
+    scale = Scale.of(
+        np.concatenate([each.distances for each in found]), cases.searcher.metric.power
+    )
+    return scale if near is None else scale._replace(near=near)
+
+
+def _with_best_labels(
+    keepers: dict[int, int], rows: np.ndarray, numbers: np.ndarray, scores: np.ndarray
+) -> dict[int, int]:
+    """Where a group's labels differ, keep the case whose label is the likeliest."""
+    members, best = np.array(list(keepers), np.int64), dict[int, int]()
+    order = np.argsort(-np.nan_to_num(scores[rows.searchsorted(members)], nan=-1), kind="stable")
+    for row in members[order].tolist():
+        first = keepers[row]
+        best.setdefault(first, first if numbers[row] == numbers[first] else row)
+    return {row: best[first] for row, first in keepers.items()}
 
 
 class _Judge(NamedTuple):

@@ -2,18 +2,19 @@ const suspects = [...document.querySelectorAll(".suspect")];
 const labels = [...byId("labels").options].map((option) => option.value);
 const storageKey = `kleor audit ${document.querySelector("nav").dataset.savedAs}`;
 
-// The new label by position in the list, as ids may be repeated. A dismissed case keeps its own.
+// The new label, by id and old label, so that a dismissal outlasts a reindex. That keeps the old one.
+const keyOf = (line) => JSON.stringify([line.dataset.case, line.dataset.class]);
 const savedChoices = () => JSON.parse(localStorage.getItem(storageKey) ?? "{}");
 
 function showChoices(lines = suspects) {
   const choices = savedChoices();
   for (const line of lines) {
-    const chosen = choices[line.dataset.position];
+    const chosen = choices[keyOf(line)];
     const isDecided = chosen !== undefined;
     if (!isDecided && !line.classList.contains("decided")) continue;
     line.classList.toggle("decided", isDecided);
     line.querySelector("[value=undo]").hidden = !isDecided;
-    const words = chosen === line.dataset.class ? `✓ Stays ${chosen}` : `✓ Now ${chosen}`;
+    const words = chosen === line.dataset.class ? `✓ Stays ${chosen || "unlabelled"}` : `✓ Now ${chosen}`;
     line.querySelector(".chosen").textContent = isDecided ? words : "";
   }
 }
@@ -25,13 +26,16 @@ function move(from, step) {
   }
 }
 
+let lastChosen;
+
 function choose(line, label) {
+  lastChosen = line;
   // Read afresh, as another tab may have the same page open.
-  localStorage.setItem(storageKey, JSON.stringify({ ...savedChoices(), [line.dataset.position]: label }));
+  localStorage.setItem(storageKey, JSON.stringify({ ...savedChoices(), [keyOf(line)]: label }));
   showChoices([line]);
   line.querySelector("input").value = "";
-  line.focus({ preventScroll: true });
   applyFilters();
+  line.focus({ preventScroll: true });
 }
 
 const actions = {
@@ -43,7 +47,9 @@ const actions = {
 function correct(input) {
   const typed = input.value.trim();
   const label = labels.find((each) => each.toLowerCase() === typed.toLowerCase());
-  if (typed) choose(input.closest(".suspect"), labels.includes(typed) ? typed : (label ?? typed));
+  const isMeant = label !== undefined || confirm(`No case is labelled "${typed}". Make it a new label?`);
+  if (isMeant) choose(input.closest(".suspect"), labels.includes(typed) ? typed : (label ?? typed));
+  return isMeant;
 }
 
 // An apostrophe keeps a spreadsheet from running text as a formula.
@@ -53,16 +59,16 @@ function cell(text) {
 }
 
 byId("download").onclick = () => {
-  const rows = Object.entries(savedChoices()).map(([position, label]) => {
-    const { dataset } = suspects[position];
-    return [dataset.case, dataset.class, label].map(cell).join(",");
-  });
+  const choices = savedChoices();
+  const decided = suspects.filter((line) => keyOf(line) in choices);
+  const rows = decided.map((line) => [line.dataset.case, line.dataset.class, choices[keyOf(line)]].map(cell).join(","));
   const content = new Blob([["id,label,new_label", ...rows, ""].join("\r\n")], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(content), download: "labels.csv" }).click();
 };
 
 addEventListener("click", ({ target }) => target.matches(".suspect button") && actions[target.value](target.closest(".suspect")));
-addEventListener("change", ({ target }) => target.matches(".suspect input") && correct(target));
+// Leaving the box is enough for a label that is on the list. Anything else may be half typed.
+addEventListener("change", ({ target }) => target.matches(".suspect input") && labels.includes(target.value) && correct(target));
 addEventListener("storage", () => showChoices());
 addEventListener("keydown", (event) => {
   const { key, target } = event;
@@ -70,12 +76,12 @@ addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (target.matches("input, select")) {
     if (line && key === "Escape") (target.value = ""), line.focus();
-    if (line && key === "Enter" && target.value.trim()) correct(target), move(line, 1);
+    if (line && key === "Enter" && target.value.trim() && correct(target)) move(line, 1);
     return;
   }
   if (key === "j" || key === "k") move(line, key === "j" ? 1 : -1);
   else if (line && key === "c") event.preventDefault(), line.querySelector("input").focus();
-  else if (line && key === "u") actions.undo(line);
+  else if (key === "u" && (line || lastChosen)) actions.undo(line?.matches(".decided") ? line : (lastChosen ?? line));
   else if (line && (key === "a" || key === "d")) actions[key === "a" ? "accept" : "dismiss"](line), move(line, 1);
 });
 
@@ -88,7 +94,7 @@ const applyFilters = filtering(
     const decided = document.querySelectorAll(".decided").length;
     const own = shown.filter((line) => line.matches(".suspect")).length;
     document.querySelector("output").value = suspects.length
-      ? `${counted(own)} of ${counted(suspects.length)} suspects, ${counted(decided)} decided`
+      ? `${counted(own)} of ${counted(suspects.length)} to check, ${counted(decided)} decided`
       : `${counted(shown.length)} shown`;
   },
 );
