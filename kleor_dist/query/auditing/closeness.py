@@ -54,7 +54,8 @@ class Scale(NamedTuple):
 
 def mean_distances(distances: np.ndarray) -> np.ndarray:
     nearest = distances[:, :NEAREST]
-    return np.asarray(np.mean(nearest, axis=1, where=np.isfinite(nearest)))
+    found = np.isfinite(nearest)
+    return np.asarray(nearest.sum(axis=1, where=found) / np.maximum(1, found.sum(axis=1)))
 
 
 def links_of(
