@@ -163,7 +163,9 @@ class OpenVersion:
 
     def _can_check(self, options: ExplainOptions) -> bool:
         contents = self.catalog.contents
-        is_at_hand = self.runtime.classifier if contents.classifier else contents.predicts
+        # Classes that were given may be numbered in another way than a network's.
+        has_own = contents.predicts and not contents.classes_were_given
+        is_at_hand = self.runtime.classifier if contents.classifier else has_own
         is_wanted = options["check"] and METHODS[options["method"]].finds_nun
         return bool(
             is_wanted and is_at_hand and contents.schema.columns and not options["projected"]

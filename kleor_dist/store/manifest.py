@@ -226,6 +226,13 @@ class Contents(Struct, frozen=True, omit_defaults=True):
         )
 
     @property
+    def classes_were_given(self) -> bool:
+        """Rather than predicted. Format 1 recorded no roles, so its shards have to tell."""
+        is_derived = self.classifier or (self.schema.thresholds and self.projection)
+        has_targets = bool(self.shards and self.shards[0].targets)
+        return "targets" in self.schema.roles or (has_targets and not is_derived)
+
+    @property
     def labels_are_classes(self) -> bool:
         has_classes = bool(self.shards and self.shards[0].targets)
         return has_classes and "targets" not in self.schema.roles and not self.predicts

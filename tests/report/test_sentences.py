@@ -126,6 +126,10 @@ def test_a_network_on_the_columns(wines, store, tmp_path):
     assert (said["kind"] == "If").sum() == (result.nun_rows >= 0).sum() > 80
     assert np.abs(result.nun_cases[:, 0] - queries["alcohol"].to_numpy()).max() < 1 + 1e-9
     assert result.to_frame()["sentence"].tolist() == result.sentences()
+    named = labels.map(dict(enumerate("abc")))
+    projection = kd.LatentSpaceProjection(model, "penultimate")
+    given = kd.build_index(source, tmp_path / "given", projection=projection, targets=named[::2])
+    assert given.explain(queries[:1], named[1:2]).sentences()[0].count("case") >= 2
     source.unlink()
     assert "sentence" not in kd.open_index(store).explain(queries).to_frame()
 
