@@ -98,7 +98,8 @@ def test_a_closed_cluster_outlasts_its_workers_and_its_wall_time(kleor, data, tm
     eventually(lambda: call("squeue", "--noheader", "--format=%T", "-j", driver) == "PENDING\n")
     eventually(lambda: queued() == [driver])
     (tmp_path / "open").touch()
-    call("scontrol", "update", f"JobId={driver}", "StartTime=now")  # Or it rests two minutes.
+    # Or it rests two minutes. A launch in the very second of the requeue can fail.
+    call("scontrol", "update", f"JobId={driver}", "StartTime=now+3")
     eventually(lambda: not queued())
 
     summary = json.loads(log.with_name("summary.json").read_text())
