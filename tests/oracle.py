@@ -135,3 +135,15 @@ def assert_same(result, expected, queries=slice(None)):
     """Rows and distances must be equal to the last bit."""
     for field in ("nun_rows", "nun_distances", "rows", "distances", "dist_to_nuns"):
         assert_array_equal(getattr(result, field)[queries], getattr(expected, field), err_msg=field)
+
+
+def assert_exact(audit, cases, classes, distance="euclidean", table=None):
+    """Of an audit's NUNs and hits."""
+    cases, classes = cases.astype(float), np.asarray(classes)
+    apart = np.array([measure(cases, case, distance, table) for case in cases])
+    np.fill_diagonal(apart, np.inf)
+    alike = classes[:, None] == classes
+    for name, eligible in (("nun", ~alike), ("hit", alike)):
+        distances = np.where(eligible, apart, np.inf)
+        assert_array_equal(getattr(audit, f"{name}_rows"), distances.argmin(axis=1))
+        assert_array_equal(getattr(audit, f"{name}_distances"), distances.min(axis=1))

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
 from sklearn.datasets import load_digits
 from sklearn.metrics import average_precision_score
 
@@ -10,19 +9,8 @@ from kleor_dist.build import pack
 from kleor_dist.query import scheduling
 from kleor_dist.query.auditing import label_model
 from tests.data import embeddings
-from tests.oracle import measure
+from tests.oracle import assert_exact
 from tests.sources.samples import ROLES, encoded, patients, table_of
-
-
-def assert_exact(audit, cases, classes, distance="euclidean", table=None):
-    cases, classes = cases.astype(float), np.asarray(classes)
-    apart = np.array([measure(cases, case, distance, table) for case in cases])
-    np.fill_diagonal(apart, np.inf)
-    alike = classes[:, None] == classes
-    for name, eligible in (("nun", ~alike), ("hit", alike)):
-        distances = np.where(eligible, apart, np.inf)
-        assert_array_equal(getattr(audit, f"{name}_rows"), distances.argmin(axis=1))
-        assert_array_equal(getattr(audit, f"{name}_distances"), distances.min(axis=1))
 
 
 @pytest.mark.parametrize(("distance", "on_workers"), [("euclidean", True), ("cosine", False)])

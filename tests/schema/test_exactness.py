@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose
 
 import kleor_dist as kd
 from kleor_dist.build import pack
-from tests.oracle import assert_same
-from tests.report.test_audit import assert_exact
+from tests.oracle import assert_exact, assert_same
 from tests.schema.tables import CATEGORIES, NUMBERS, customers
 from tests.search.strategies import DISTANCES, METHODS
 from tests.sources.samples import encoded, expected_for, table_of
