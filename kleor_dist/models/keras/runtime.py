@@ -20,6 +20,7 @@ from kleor_dist.errors import CUSTOM_LAYER_ADVICE, KERAS_2_ADVICE, InvalidInput,
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import model_device
 from kleor_dist.models.keras.archives import custom_classes, read_config
+from kleor_dist.threads import Lock
 
 _MOST_FROZEN_BYTES = 2**29  # A graph holds at most 2 GB, and is copied as it is optimised.
 _START_UP_NOTE = re.compile(rb"WARNING: All log messages before|[IWE]0000 |.*: [IWE] \S+\.cc:")
@@ -85,7 +86,14 @@ def predictor(model: Any) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
     keras = import_keras()
     if keras.backend.backend() != "tensorflow":
         model.make_predict_function()
-        return lambda batch: [to_numpy(each).copy() for each in model.predict_on_batch(batch)]
+        # JAX gives the weights' memory away for the length of a call, so calls take turns.
+        turn = Lock() if keras.backend.backend() == "jax" else nullcontext()
+
+        def predict(batch: list[np.ndarray]) -> list[np.ndarray]:
+            with turn:
+                return [to_numpy(each).copy() for each in model.predict_on_batch(batch)]
+
+        return predict
     tensorflow = sys.modules["tensorflow"]
     weights = {id(each): each.numpy() for each in model.weights}
     freezes = sum(each.nbytes for each in weights.values()) <= _MOST_FROZEN_BYTES
