@@ -60,7 +60,8 @@ class Audit:
         return len(self.rows)
 
     def __str__(self) -> str:
-        suspects, copies = len(self.suspects), sum(len(group) - 1 for group in self.duplicates())
+        suspects = len(self.suspects)
+        copies = sum(row != keeper for row, keeper in self._audited.keepers.items())
         first = (
             f"About {suspects:,} of {np.isfinite(self.label_scores).sum():,} labels are wrong"
             if self.by == "label"

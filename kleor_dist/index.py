@@ -109,7 +109,7 @@ class Index:
 
     @property
     def has_labels(self) -> bool:
-        return any(shard.labels for shard in self._open.catalog.contents.shards[:1])
+        return self._open.catalog.contents.has_labels
 
     @property
     def has_classifier(self) -> bool:

@@ -21,7 +21,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 from kleor_dist import __version__
 from kleor_dist.errors import CUSTOM_LAYER_ADVICE, ClusterError, InvalidInput, KleorError
 from kleor_dist.execution import host
-from kleor_dist.execution.runners import WORKER_WAIT, Result, Worker
+from kleor_dist.execution.runners import WORKER_WAIT, Result, Worker, threads_of
 from kleor_dist.store.fs import Storage, open_storage
 from kleor_dist.threads import Lock
 
@@ -163,7 +163,7 @@ class OnCluster:
     def _window(self) -> int:
         stale = time.monotonic() - self._asked > _QUIET_SECONDS
         workers = self.workers() if stale else self._latest
-        return _TASKS_PER_THREAD * sum(worker.threads for worker in workers)
+        return _TASKS_PER_THREAD * threads_of(workers)
 
     def _submit(self, task: Callable[[], Any], address: str | None) -> Future[Any]:
         # As bytes, a task is opaque to the scheduler, which then needs no kleor_dist.

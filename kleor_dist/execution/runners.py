@@ -18,6 +18,10 @@ class Worker(NamedTuple):
     memory: int
 
 
+def threads_of(workers: Sequence[Worker]) -> int:
+    return sum(worker.threads for worker in workers)
+
+
 class Runner(Protocol):
     @property
     def is_running(self) -> bool: ...

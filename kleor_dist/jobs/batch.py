@@ -98,7 +98,7 @@ def explain_files(
         batches = _sampled(batches, np.arange(count) * total // count)
     batches = _counted(batches, count)
     if options["errors"]:
-        batches = _errors(index, batches, options)
+        batches = _errors(index, batches)
     if as_page:
         return _write_page(index, batches, output, options, sampled_from=total * (count < total))
     return _write_table(index, batches, output, options)
@@ -136,16 +136,14 @@ def _sampled(batches: Iterator[_QueryBatch], chosen: np.ndarray) -> Iterator[_Qu
             yield _QueryBatch(numbers[kept], dataclasses.replace(batch.about(kept), origin=among))
 
 
-def _errors(
-    index: Index, batches: Iterator[_QueryBatch], options: ExplainFilesOptions
-) -> Iterator[_QueryBatch]:
+def _errors(index: Index, batches: Iterator[_QueryBatch]) -> Iterator[_QueryBatch]:
     """A batch that has none is still given, as the table takes its columns from it."""
     lookup, judged = index.lookup, 0
     catalog, labels = lookup.catalog, lookup.label_classes
     classes = QueryClasses(catalog.classes, catalog.contents.schema.thresholds)
     present = catalog.named(np.array(catalog.classes.names)).tolist() if catalog.classes else []
+    plain = checked(ExplainFilesOptions, {"method": "similar"})
     for queries in batches:
-        plain = checked(ExplainFilesOptions, {"method": "similar"})
         results = queries.explain(index, plain)
         own, true = results.answered.classes.tolist(), [*map(labels.of, results.labels)]
         known = [n for n in range(len(own)) if own[n] is not None and true[n] is not None]

@@ -9,7 +9,7 @@ import numpy as np
 
 from kleor_dist.arrays import spans
 from kleor_dist.errors import InvalidInput
-from kleor_dist.execution.runners import Runner, run_all
+from kleor_dist.execution.runners import Runner, run_all, threads_of
 from kleor_dist.images import pictures
 from kleor_dist.images.pictures import pictures_of
 from kleor_dist.log import log
@@ -113,7 +113,7 @@ def project_queries(
         return project(projector, queries, None, origin).features, None
     like, output = contents.shards[0], contents.projection.output
     fitting = ShardSize(None, like.row_bytes).rows_for(queries[:1].nbytes)
-    each_thread = -(-len(queries) // sum(worker.threads for worker in runner.workers()))
+    each_thread = -(-len(queries) // threads_of(runner.workers()))
     blocks = spans(len(queries), min(fitting, _TASK_QUERIES, max(_BATCH_QUERIES, each_thread)))
     tasks = [
         partial(

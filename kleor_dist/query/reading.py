@@ -41,8 +41,7 @@ def query_reading(
     contents: Contents, roles: dict[str, str], file_options: Mapping[str, Any] | None = None
 ) -> Reading:
     cases, own = contents.reading, checked(FileOptions, file_options or {})
-    has_labels = any(shard.labels for shard in contents.shards[:1])
-    if roles and (cases.image_shape or contents.schema.text or has_labels):
+    if roles and (cases.image_shape or contents.schema.text or contents.has_labels):
         roles = {"labels": "labels"} | roles
     return replace(
         cases,

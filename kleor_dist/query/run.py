@@ -100,7 +100,7 @@ class OpenVersion:
     ) -> Answered:
         """`targets` are given apart from the batch, and then count instead of its own."""
         catalog, method, origin = self.catalog, METHODS[options["method"]], batch.origin
-        has_against = options["against"] is not None or batch.against is not None
+        has_against = _has_against(batch, options)
         self._require_usable(method, has_against=has_against)
         queries = searchable(catalog, batch, projected=options["projected"])
         count = len(queries)
@@ -157,7 +157,7 @@ class OpenVersion:
             model=given.as_recorded(stored) if given and stored else self._projector,
             classes=self._classes,
             constraints=constraints,
-            aimed=options["against"] is not None or batch.against is not None,
+            aimed=_has_against(batch, options),
             with_even_if=METHODS[options["method"]].finds_semi_factuals,
         )
 
@@ -248,6 +248,10 @@ class OpenVersion:
     def _projector(self) -> Projector:
         stored = self.catalog.contents.projection
         return stored_projector(self.catalog.storage, stored, self.runtime.projection)
+
+
+def _has_against(batch: Batch, options: ExplainOptions) -> bool:
+    return options["against"] is not None or batch.against is not None
 
 
 def _without_classes(contents: Contents) -> InvalidInput:

@@ -12,7 +12,7 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import DEVICES, choose_device, place
 from kleor_dist.execution.progress import progress
-from kleor_dist.execution.runners import InProcess, Result, Runner, Worker
+from kleor_dist.execution.runners import InProcess, Result, Runner, Worker, threads_of
 from kleor_dist.kernels.candidates import Candidates, Question, join, merge
 from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.custom import CustomDistance, search_by
@@ -148,7 +148,7 @@ class Searcher:
     def run(self, method: Callable[[Nearest, Asked], Result], request: Asked) -> list[Result]:
         """Apply a chain of rounds to consecutive blocks of the request."""
         workers, (count, width) = self._runner.workers(), request.features.shape
-        threads, block = sum(worker.threads for worker in workers), block_queries(width, request.k)
+        threads, block = threads_of(workers), block_queries(width, request.k)
         if by_queries := self._divides_queries(workers, count):
             waves = -(-count // (block * threads))
             worthwhile = max(-(-count // block), count // self._least_queries())
@@ -185,7 +185,7 @@ class Searcher:
     def _divides_queries(self, workers: Sequence[Worker], count: int) -> bool:
         """Rather than cases. It prunes best, and needs no exchange between rounds."""
         self._runner.check(self._whole.storage)
-        return self._each_can_hold_all(workers, count / sum(worker.threads for worker in workers))
+        return self._each_can_hold_all(workers, count / threads_of(workers))
 
     def _least_queries(self) -> int:
         """For a task. Threads that have too little to do mostly wait for each other's GIL."""

@@ -2,14 +2,14 @@
 
 import base64
 import io
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kleor_dist.query.lookup import Case
-from kleor_dist.report.lines import as_pictures, as_series, differing, places
+from kleor_dist.report.lines import as_pictures, as_series, differing
 from kleor_dist.report.wording import spell
-from kleor_dist.schema.records import Schema
+from kleor_dist.schema.records import Column, Schema
 
 SHOWN_CHANNELS = 8
 _THUMBNAIL, _LOSSLESS_SIDE = (160, 160), 64
@@ -19,9 +19,9 @@ _SERIES_POINTS = 200
 class FeaturePath(NamedTuple):
     """One feature, from the query through each of the other cases."""
 
-    name: str
+    column: Column
+    values: list[Any]
     texts: list[str]
-    places: list[float | None]  # None for a missing number
 
 
 def feature_paths(table: Schema, cases: list[Case]) -> list[FeaturePath]:
@@ -29,7 +29,7 @@ def feature_paths(table: Schema, cases: list[Case]) -> list[FeaturePath]:
     rows, found = [case.values for case in cases if case.values is not None], []
     for position in differing(table, rows):
         column, values = table.columns[position], [row[position] for row in rows]
-        found.append(FeaturePath(column.name, spell(values), places(column, values)))
+        found.append(FeaturePath(column, values, spell(values)))
     return found
 
 

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from kleor_dist.query.lookup import Case
 from kleor_dist.report.drawings import SHOWN_CHANNELS, feature_paths, pictures
-from kleor_dist.report.lines import Line, as_series
+from kleor_dist.report.lines import Line, as_series, places
 from kleor_dist.report.wording import spell
 from kleor_dist.schema.records import Schema
 
@@ -82,16 +82,17 @@ def _draw_paths(axes: Axes, line: Line, table: Schema) -> None:
     cases = [case for case in line.cases if case.values is not None]
     paths = feature_paths(table, cases)
     found, more = paths[:_SHOWN_FEATURES], len(paths[_SHOWN_FEATURES:])
-    for height, path in enumerate(found):
-        places = [_MISSING_PLACE if place is None else place for place in path.places]
-        axes.plot(places, [height] * len(cases), color="lightgrey", zorder=1)
-        for case, place in zip(cases, places, strict=True):
+    placed = [places(path.column, path.values) for path in found]
+    for height, own in enumerate(placed):
+        along = [_MISSING_PLACE if place is None else place for place in own]
+        axes.plot(along, [height] * len(cases), color="lightgrey", zorder=1)
+        for case, place in zip(cases, along, strict=True):
             size = 90 if case is line.query else 20 if case is line.nun else 50
             axes.scatter(place, height, size, _colour(line, case), zorder=2)
-    names = [f"{path.name}: {' → '.join(path.texts)}" for path in found]
+    names = [f"{path.column.name}: {' → '.join(path.texts)}" for path in found]
     axes.set_yticks(range(len(found)), names, parse_math=False)
     ticks = {0.0: "lowest, or\nsame category", 1.0: "highest, or\nanother"}
-    if any(None in path.places for path in found):
+    if any(None in own for own in placed):
         ticks[_MISSING_PLACE] = "missing"
     axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set(xlim=(-0.05, max(ticks) + 0.05), ylim=(len(found) - 0.5 if found else 0.5, -0.5))

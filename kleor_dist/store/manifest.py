@@ -226,6 +226,10 @@ class Contents(Struct, frozen=True, omit_defaults=True):
         )
 
     @property
+    def has_labels(self) -> bool:
+        return any(shard.labels for shard in self.shards[:1])
+
+    @property
     def classes_were_given(self) -> bool:
         """Rather than predicted. Format 1 recorded no roles, so its shards have to tell."""
         is_derived = self.classifier or (self.schema.thresholds and self.projection)

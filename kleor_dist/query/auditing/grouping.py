@@ -40,11 +40,11 @@ def grouping_by(catalog: Catalog, by: str) -> Grouping:
         advice = "Audit by label (--by label)" if catalog.first_shard.labels else NO_CLASSES
         raise InvalidInput(f"The cases have no targets to audit by. {advice}.")
     as_stored = catalog.contents.shards, predicted_classes
-    shards, classes_of = _labelled(catalog) if by == "label" else as_stored
+    are_amounts = by == "label" and LabelClasses(catalog).are_amounts
+    shards, classes_of = _labelled(catalog, are_amounts=are_amounts) if by == "label" else as_stored
     classes = partial(classes_of, catalog.storage)
     keys = np.unique(np.concatenate([np.unique(classes(each)[each.eligible]) for each in shards]))
-    are_keys = by == "prediction" or LabelClasses(catalog).are_amounts
-    names = catalog.named(keys) if are_keys else keys
+    names = catalog.named(keys) if by == "prediction" or are_amounts else keys
     if len(names) < 2:
         found = (
             f"Every case has the {by} {names[0].item()!r}" if len(names) else "No case has a label"
@@ -56,7 +56,7 @@ def grouping_by(catalog: Catalog, by: str) -> Grouping:
     return Grouping(shards, classes_of, names, numbers)
 
 
-def _labelled(catalog: Catalog) -> tuple[tuple[Shard, ...], ClassReader]:
+def _labelled(catalog: Catalog, *, are_amounts: bool) -> tuple[tuple[Shard, ...], ClassReader]:
     """The shards with their unlabelled cases skipped, and what reads labels as classes."""
     schema, shards, traits = catalog.contents.schema, [], set[Trait]()
     for shard in catalog.contents.shards:
@@ -66,7 +66,7 @@ def _labelled(catalog: Catalog) -> tuple[tuple[Shard, ...], ClassReader]:
         unlabelled = np.ma.getmaskarray(labels).reshape(shard.rows, -1).any(axis=1)
         skipped = dict.fromkeys(np.flatnonzero(unlabelled).tolist(), "") | dict(shard.skipped)
         shards.append(replace(shard, skipped=tuple(sorted(skipped.items()))))
-    if LabelClasses(catalog).are_amounts:
+    if are_amounts:
         return tuple(shards), partial(_label_bands, replace(schema, classes=None))
     kind = schema.roles.get("labels") or kind_of(traits)
     return tuple(shards), partial(_label_classes, replace(schema, classes=None), kind)

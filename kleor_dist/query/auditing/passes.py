@@ -9,7 +9,7 @@ import numpy as np
 
 from kleor_dist.arrays import even_spans
 from kleor_dist.execution import host
-from kleor_dist.execution.runners import Runner, run_all
+from kleor_dist.execution.runners import Runner, run_all, threads_of
 from kleor_dist.kernels.candidates import Question
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.query.auditing.blocks import Block, Stretch, blocks_of
@@ -77,7 +77,7 @@ class Searchable:
         """The most cases in a block, and the threads that share the blocks."""
         scores = wanted.discriminants.offsets.shape[1] if wanted.discriminants else 0
         width = max(scores, self.catalog.first_shard.features.shape[1])
-        return block_queries(width, wanted.k), sum(each.threads for each in self.runner.workers())
+        return block_queries(width, wanted.k), threads_of(self.runner.workers())
 
     def _run(
         self, blocks: Sequence[Block | Stretch], wanted: Wanted, count: int
