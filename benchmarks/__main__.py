@@ -14,6 +14,7 @@ from benchmarks import timing, workloads
 
 MODULES = {
     "search": ["headlines", "shapes", "methods"],
+    "hard_shapes": ["hard_shapes"],
     "constraints": ["constrained_latent", "constrained_table"],
     "sentences": ["checked_sentences", "dice", "semi_factual_measures"],
     "interfaces": ["explainers", "command_line", "building", "projecting"],

@@ -35,9 +35,7 @@ def tables(folder, rows=500_000):
     frame.to_parquet(path := folder / "lists.parquet")
     _compare("subset as Parquet lists", path, partial(pd.read_parquet, path), "pandas")
 
-    frame = pd.DataFrame(cases[:, np.argsort(cases.var(axis=0))[-18:]].round(3)).add_prefix("x")
-    words = np.array(["north", "south", "east", "west"])
-    frame = frame.assign(a=words[classes % 4], b=words[frame.index % 4], targets=classes)
+    frame = workloads.mixed_table(cases, classes)
     for suffix, write, read in [
         ("csv", frame.to_csv, pd.read_csv),
         ("parquet", frame.to_parquet, pd.read_parquet),

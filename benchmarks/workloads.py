@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 CACHE = Path(os.environ.get("KLEOR_BENCHMARK_CACHE", Path.home() / ".cache/kleor-benchmarks"))
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -167,6 +168,14 @@ def load(name):
         for path, array in zip(paths, MAKERS[name](), strict=True):
             np.save(path, array)
     return Workload(*(np.load(path, mmap_mode="r") for path in paths))
+
+
+def mixed_table(features, classes):
+    """18 of latent's features, two columns of words, and the classes as `targets`."""
+    chosen = np.argsort(load("latent").cases[:10_000].var(axis=0))[-18:]
+    frame = pd.DataFrame(features[:, chosen].round(3)).add_prefix("x")
+    words = np.array(["north", "south", "east", "west"])
+    return frame.assign(a=words[classes % 4], b=words[frame.index % 4], targets=classes)
 
 
 if __name__ == "__main__":
