@@ -15,6 +15,14 @@ from benchmarks import timing, workloads
 MODULES = {
     "search": ["headlines", "shapes", "methods"],
     "hard_shapes": ["hard_shapes"],
+    "growth": [
+        "tiny_files",
+        "zarr_chunks",
+        "report_from_csv",
+        "report_from_tar",
+        "long_id",
+        "results",
+    ],
     "constraints": ["constrained_latent", "constrained_table"],
     "sentences": ["checked_sentences", "dice", "semi_factual_measures"],
     "interfaces": ["explainers", "command_line", "building", "projecting"],

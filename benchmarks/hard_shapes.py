@@ -22,7 +22,9 @@ class Data(NamedTuple):
 
 def embeddings(rows):
     cases, classes, queries, targets = workloads.load("latent")
-    return Data(*map(np.array, (cases[:rows], classes[:rows], queries[:QUERIES], targets[:QUERIES])))
+    return Data(
+        *map(np.array, (cases[:rows], classes[:rows], queries[:QUERIES], targets[:QUERIES]))
+    )
 
 
 def table(rows):

@@ -1,4 +1,4 @@
-"""State that threads share, made safe to fork.
+"""State that threads share, made safe to fork; and telling threads to stop.
 
 A child has only the thread that forked, so a lock that another thread held is never released there.
 """
@@ -7,6 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -71,5 +72,17 @@ class cached_property(Generic[Value]):  # noqa: N801
         return value
 
 
+def work_until(abandoned: threading.Event) -> None:
+    """Call in a new thread. Ctrl-C reaches only the main one, which then sets the event."""
+    _own.abandoned = abandoned
+
+
+def stop_if_abandoned() -> None:
+    """Long work calls this several times a second."""
+    if (abandoned := getattr(_own, "abandoned", None)) and abandoned.is_set():
+        raise CancelledError
+
+
+_own = threading.local()
 _renewed_in_a_child: weakref.WeakSet[Lock | SharedSetting] = weakref.WeakSet()
 os.register_at_fork(after_in_child=lambda: [each.renew() for each in _renewed_in_a_child])

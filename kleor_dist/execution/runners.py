@@ -1,5 +1,6 @@
 """What runs tasks, and the runner that uses this process's threads."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from kleor_dist.execution import host
 from kleor_dist.execution.progress import progress
 from kleor_dist.store.fs import Storage
+from kleor_dist.threads import work_until
 
 Result = TypeVar("Result")
 WORKER_WAIT = "kleor.worker-wait"  # Dask's setting for how long a cluster may have no worker.
@@ -64,12 +66,14 @@ class InProcess:
         if min(len(tasks), self._threads) <= 1:
             yield from enumerate(task() for task in tasks)
             return
-        pool = ThreadPoolExecutor(self._threads, "kleor")
+        abandoned = threading.Event()
+        pool = ThreadPoolExecutor(self._threads, "kleor", work_until, (abandoned,))
         try:
             numbers = {pool.submit(task): number for number, task in enumerate(tasks)}
             for future in as_completed(numbers):
                 yield numbers.pop(future), future.result()
         finally:
+            abandoned.set()
             pool.shutdown(cancel_futures=True)
 
     def compute(self, delayed: Sequence[Any]) -> list[Any]:

@@ -4,7 +4,8 @@ import numpy as np
 
 from kleor_dist.arrays import read_only
 from kleor_dist.kernels import bounds
-from kleor_dist.kernels.embedding import embed, embedded_width
+from kleor_dist.kernels.distance_names import EUCLIDEAN, MANHATTAN
+from kleor_dist.kernels.embedding import category_axes, embed, embedded_width
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import HEAD_WIDTH, Basis
 from kleor_dist.kernels.sketches import WIDTH_STEP
@@ -13,7 +14,8 @@ _SAMPLE_ROWS = 8192
 _SAMPLE_VALUES = 2**22
 _TRIAL_QUERIES = 96
 _MAX_AXES = 512
-_STEEP_SHARE = 0.9
+_STEEP_SHARE = 0.85
+_MANY_CATEGORIES, _RARE_CASES = 64, 1024
 
 # Processor cycles, from profiles of the scan; only their ratios matter.
 _SCREEN_COST = 0.0005  # per case and sketch coordinate, given that cells prune half the cases
@@ -33,6 +35,8 @@ def fit_basis(metric: Metric, features: np.ndarray, norms: np.ndarray) -> Basis:
     # Medians and clipping, so that a few wild rows do not decide the basis.
     origin = np.median(sample[:255], axis=0)
     sample -= origin
+    if len(factors := _factors(metric, features, chosen, width)):
+        sample *= factors
     lengths = np.linalg.norm(sample, axis=1)
     typical = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
     scale = 2.0 ** -np.clip(np.round(np.log2(typical)), -500, 500)
@@ -43,7 +47,36 @@ def fit_basis(metric: Metric, features: np.ndarray, norms: np.ndarray) -> Basis:
     directions = _principal_directions(points, random)
     axis_count = _cheapest_axis_count(points, directions, rows)
     axes = np.linalg.qr(directions[:, :axis_count].astype(np.float64))[0].T.copy()
-    return Basis(origin, axes, np.array(scale), np.array(bounds.sketch_error(axes)))
+    error = np.array(bounds.sketch_error(axes))
+    return Basis(origin, axes, np.array(scale), error, factors)
+
+
+def unsketched_columns(metric: Metric, basis: Basis) -> list[int]:
+    if not len(basis.factors):
+        return []
+    return [
+        c for c in _category_columns(metric) if not basis.factors[category_axes(metric, c)].any()
+    ]
+
+
+def _category_columns(metric: Metric) -> range:
+    return range(metric.columns.shape[1] - metric.categories, metric.columns.shape[1])
+
+
+def _factors(metric: Metric, features: np.ndarray, chosen: np.ndarray, width: int) -> np.ndarray:
+    """They leave out each column of many rare categories, which a few axes cannot tell apart.
+
+    A search looks up the few cases that share a probe's category instead.
+    """
+    factors = np.ones(width)
+    for column in _category_columns(metric) if metric.power in (MANHATTAN, EUCLIDEAN) else ():
+        _, places, counts = np.unique(
+            features[chosen, column], return_inverse=True, return_counts=True
+        )
+        sharing = np.median(counts[places] - 1) * len(features) / len(chosen)
+        if len(counts) > _MANY_CATEGORIES and sharing <= _RARE_CASES:
+            factors[category_axes(metric, column)] = 0
+    return np.empty(0) if factors.all() else factors
 
 
 def _principal_directions(points: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -74,7 +107,7 @@ def _cheapest_axis_count(points: np.ndarray, directions: np.ndarray, rows: int) 
     survivor_cost = _SURVIVOR_COST + width * _SURVIVOR_FEATURE_COST
     # Where the leading coordinates hold most of the variance, few visits go past them.
     steep = (coordinates[:, :HEAD_WIDTH] ** 2).sum() > _STEEP_SHARE * squares.sum()
-    screen_cost = _SCREEN_COST / (3 if steep else 1)
+    screen_cost = _SCREEN_COST / (6 if steep else 1)
     costs, used = {}, 0
     for sketch_width in range(WIDTH_STEP, rank + WIDTH_STEP, WIDTH_STEP):
         count = rank if sketch_width >= width == rank else min(sketch_width - 1, rank)

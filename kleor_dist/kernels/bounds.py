@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kleor_dist.kernels.compiling import inlined
+from kleor_dist.kernels.compiling import inlined, reordered
 from kleor_dist.kernels.distance_names import COSINE, EUCLIDEAN
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import BOX_WIDTH
@@ -18,6 +18,7 @@ FLOAT64_UNDERFLOW = 2.0**-500
 FLOAT32_UNDERFLOW = 2.0**-40
 UNIT_VECTOR_ERROR = 2.0**-48
 FARTHEST_SKETCH = 2.0**30  # Beyond this, squares could overflow float32.
+LONGEST_REACH = 8 * FARTHEST_SKETCH
 UNPLACED = 2 * FARTHEST_SKETCH  # The slack of a sketch that is put at the origin instead.
 SCALING_ERROR = 2.0**-50  # Relative; covers putting a table's number in units of its range.
 
@@ -44,21 +45,43 @@ def sketch_error(axes: np.ndarray) -> float:
 
 
 @inlined
-def reach(metric: Metric, limit: float, scale: float, slack: float) -> float:
-    """Step 2: how far from a probe's sketch a case within `limit` can lie. Always finite."""
-    radius = min(widened(metric, limit) * scale + slack, 8 * FARTHEST_SKETCH)
-    return radius * (1 + FLOAT32_MARGIN)
+def reach(metric: Metric, limit: float, known_gap: float, scale: float, slack: float) -> float:
+    """Steps 2 and 12: how far from a probe's sketch a case within `limit` can lie; -1 if none is.
+
+    Every case that is still to be seen lies `known_gap` away, in columns that no sketch has.
+    """
+    radius = widened(metric, limit)
+    if known_gap >= radius:
+        return -1.0
+    if known_gap and metric.power == EUCLIDEAN:
+        radius = math.sqrt(radius - known_gap) * math.sqrt(radius + known_gap)
+    else:
+        radius -= known_gap
+    return min(radius * scale + slack, LONGEST_REACH) * (1 + FLOAT32_MARGIN)
+
+
+@reordered
+def box_floor(low: np.ndarray, high: np.ndarray, leading: np.ndarray, probe: int) -> np.float32:
+    """Step 3: the squared distance to a box from a probe, which is a column of `leading`."""
+    floor = np.float32(0)
+    for axis in range(BOX_WIDTH):
+        value = leading[axis, probe]
+        gap = value - min(max(value, low[axis]), high[axis])
+        floor += gap * gap
+    return floor
 
 
 @inlined
-def box_floor(low: np.ndarray, high: np.ndarray, leading: np.ndarray, probe: int) -> np.float32:
-    """Step 3: the squared distance to a box from a probe, which is a column of `leading`."""
-    zero = floor = np.float32(0)
-    for axis in range(BOX_WIDTH):
-        value = leading[axis, probe]
-        gap = max(max(low[axis] - value, value - high[axis]), zero)
-        floor += gap * gap
-    return floor
+def head_error(missed_square: float, step: float, code_error: float) -> float:
+    """Step 14: how far a case's ideal head can lie from its grid point."""
+    return ((math.sqrt(missed_square) + 2.0**-10) * step + code_error) * (1 + FLOAT32_MARGIN)
+
+
+@inlined
+def head_threshold(steps: float, probe_square: float, missed_square: float, finer: int) -> int:
+    """Step 14: the lowest total of a case whose grid point is so many steps from the probe."""
+    apart = min(steps + math.sqrt(missed_square) + 2.0**-10, 2.0**14)
+    return math.floor((probe_square - apart * apart) * (finer / 2))
 
 
 @inlined
@@ -75,6 +98,19 @@ def score_limit(
     """Step 5: the highest score of a case within `radius`. It grows with the case's terms."""
     allowed = (radius + case_error) ** 2 + 2 * probe_error * case_length
     return allowed * (1 + FLOAT32_MARGIN) - probe_square * (1 - FLOAT32_MARGIN)
+
+
+@inlined
+def manhattan_error(missed: float, step: float, width: int) -> float:
+    """Step 13: as `rounding_error`, summed over the axes."""
+    return missed * (1 + FLOAT32_MARGIN) + width * (step * FLOAT32_MARGIN + FLOAT32_UNDERFLOW)
+
+
+@inlined
+def manhattan_score_limit(radius: float, probe_sum: float, errors: float) -> float:
+    """Step 13: as `score_limit`, for sums of gaps. The longest reach does not span all of those."""
+    allowed = radius + errors if radius < LONGEST_REACH else math.inf
+    return allowed * (1 + FLOAT32_MARGIN) - probe_sum * (1 - FLOAT32_MARGIN)
 
 
 @inlined

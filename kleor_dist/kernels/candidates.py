@@ -12,6 +12,10 @@ from kleor_dist.kernels.permits import UNCONSTRAINED, Permits
 class Constraints(Protocol):
     """Which cases each anchor of a question may take."""
 
+    @property
+    def treat_copies_alike(self) -> bool:
+        """Whether cases with the same features are permitted or not together."""
+
     def about(self, span: slice | np.ndarray) -> Self: ...
 
     def permits(self, ref: Any) -> Permits:
@@ -45,6 +49,12 @@ class Question:
 
     def permits(self, ref: Any) -> Permits:
         return self.constraints.permits(ref) if self.constraints else UNCONSTRAINED
+
+    def surplus_repeats(self, first_rows: np.ndarray) -> int:
+        """Step 11: no answer has a case of this partition that has so many earlier copies."""
+        alike = self.constraints is None or self.constraints.treat_copies_alike
+        in_order = first_rows[0] >= 0 and (first_rows[1:] > first_rows[:-1]).all()
+        return self.k + 1 if alike and in_order else np.iinfo(np.int32).max  # One may be excluded.
 
     def widened_to(self, dtype: np.dtype) -> "Question":
         """With anchors and queries of one type, which holds `dtype` too."""

@@ -4,19 +4,23 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import register_jitable
+from numba.core.typing.templates import infer_global
 
 from kleor_dist.errors import MissingDependency
 from kleor_dist.kernels.caching import KernelCache
+from kleor_dist.kernels.references import by_reference
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
 # Kernels allocate nothing, so they can go without Numba's reference counts, which are atomic.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_parts: list[Any] = []
 
 # A fork waits for any other thread to finish compiling, or the child could never compile.
 os.register_at_fork(
@@ -44,8 +48,9 @@ def for_each(step: Callable[..., None], count: int, *arguments: object) -> None:
 @cache
 def _loop_of(step: Callable[..., None]) -> Callable[..., None]:
     def loop(count: int, *arguments: object) -> None:
+        passed = by_reference(arguments)
         for i in range(count):
-            step(i, *arguments)
+            step(i, *passed)
 
     loop.__qualname__ = step.__name__  # Names its file in Numba's cache.
     return kernel(loop)
@@ -53,15 +58,39 @@ def _loop_of(step: Callable[..., None]) -> Callable[..., None]:
 
 def inlined(function: Function) -> Function:
     """Let kernels call a function, which stays plain Python elsewhere."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return _part(function, forceinline=True)
 
 
 def called(function: Function) -> Function:
     """As `inlined`, for a large function that would be slow to compile at each call."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return _part(function)
 
 
 def reordered(function: Function) -> Function:
     """As `inlined`, but sums may be reordered and fused: for bounds, never for answers."""
-    jitable = register_jitable(forceinline=True, fastmath={"reassoc", "contract"}, **_OPTIONS)
-    return cast(Function, jitable(function))
+    return _part(function, forceinline=True, fastmath={"reassoc", "contract"})
+
+
+def _part(function: Function, **options: object) -> Function:
+    # Each is stated, or it would be inherited from whichever caller came first.
+    stated = {"forceinline": False, "fastmath": False} | options
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiler = numba.njit(pipeline_class=_PartCompiler, **stated, **unwrapped, **_OPTIONS)
+    _parts.append(compiler(function))  # Its type holds it only weakly.
+    infer_global(function, numba.types.Dispatcher(_parts[-1]))
+    return function
+
+
+class _PartLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """Numba would optimise a function, and make machine code, again for each caller above it."""
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # Keeps a copy, which is what callers take.
+        for function in self.get_defined_functions():
+            function.linkage = "available_externally"
+
+
+class _PartCompiler(Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, library: None, *others: Any) -> None:
+        super().__init__(typing, target, _PartLibrary(target.codegen(), "part"), *others)

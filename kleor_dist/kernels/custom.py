@@ -13,6 +13,7 @@ from kleor_dist.kernels.compiling import for_each, inlined
 from kleor_dist.kernels.device import PartitionRef
 from kleor_dist.kernels.distances import nearer_features
 from kleor_dist.kernels.metrics import Metric
+from kleor_dist.threads import stop_if_abandoned
 
 _BLOCK_VALUES = 2**22
 
@@ -46,17 +47,16 @@ def search_by(
     found: list[Candidates] = []
     for ref in refs:
         partition = ref.open()
-        cells, cases = partition.cells, partition.cases
-        if partition.check_cells:
-            partition.check_cells(np.arange(len(cells.classes)))
+        partition.check_all()
+        cases, classes = partition.cases, partition.case_classes()
         first_rows = ref.first_rows[cases.shards]
         rows = np.where(first_rows < 0, -1, first_rows + cases.offsets)
-        classes = np.repeat(cells.classes, np.diff(cells.starts))
         wanted = question.class_numbers(partition.class_keys)
         permits = question.permits(ref)
         for block in spans(len(rows), max(1, _BLOCK_VALUES // cases.features.shape[1])):
             bests = []
             for probe, (number, excluded) in enumerate(zip(wanted, question.excluded, strict=True)):
+                stop_if_abandoned()
                 eligible = (classes[block] == number) == question.same_class
                 eligible &= (rows[block] >= 0) & (rows[block] != excluded)
                 for column, (lows, highs) in enumerate(

@@ -1,14 +1,16 @@
 """What the search needs of a device. It only discards cases; `Ranking` decides among the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.kernels.permits import Permits
 from kleor_dist.kernels.ranking import Ranking
+
+Made = TypeVar("Made")
 
 
 class QuestionTooLarge(Exception):
@@ -26,6 +28,9 @@ class PartitionRef(Protocol):
         """The row at which each of its shards starts; negative for a shard that has left."""
 
     def open(self) -> Partition: ...
+
+    def derived(self, key: object, make: Callable[[], Made]) -> Made:
+        """What `make` gives, which is kept for as long as the partition is open."""
 
 
 class LoadedPartition(Protocol):

@@ -22,6 +22,22 @@ def embedded_width(metric: Metric, features: int) -> int:
     return numbers + _CATEGORY_SLOTS * metric.categories + with_missing
 
 
+def category_axes(metric: Metric, column: int) -> slice:
+    numbers = metric.columns.shape[1] - metric.categories
+    first = numbers + (column - numbers) * _CATEGORY_SLOTS
+    return slice(first, first + _CATEGORY_SLOTS)
+
+
+def manhattan_factors(metric: Metric, width: int) -> np.ndarray:
+    """For each axis. They bring both heights under a half, as gaps along axes then add up."""
+    factors = np.ones(width)
+    if metric.is_table:
+        numbers = metric.columns.shape[1] - metric.categories
+        factors[numbers:] = 0.4999 / _CATEGORY_HEIGHT
+        factors[numbers + _CATEGORY_SLOTS * metric.categories :] = 0.4999 / _MISSING_HEIGHT
+    return factors
+
+
 def embed(metric: Metric, features: np.ndarray, norms: np.ndarray, width: int) -> np.ndarray:
     """New float64 rows, of the `width` that `embedded_width` gives."""
     if metric.is_table:

@@ -47,11 +47,13 @@ def _table_beyond(
     if metric.power == COSINE:
         return table_cosine(metric, a, a_norm, b, b_norm) > limit
     radius, total = bounds.widened(metric, limit), 0.0
-    for i in range(len(a)):
+    # Up to a power of 2, no norm is less than the Euclidean one; and none is less than a gap.
+    most = radius * radius if metric.power <= EUCLIDEAN else math.inf
+    most = radius if metric.power == MANHATTAN else most
+    for i in range(len(a) - 1, -1, -1):  # Categories come last, and have the widest gaps.
         gap = table_gap(metric, np.float64(a[i]), np.float64(b[i]), i)
-        total += gap * gap
-        # Up to a power of 2, no norm is less than the Euclidean one; and none is less than a gap.
-        if total > radius * radius if metric.power <= EUCLIDEAN else gap > radius:
+        total += gap if metric.power == MANHATTAN else gap * gap
+        if total > most or gap > radius:
             return True
     return False
 

@@ -44,6 +44,8 @@ def sketch(basis: Basis, metric: Metric, features: np.ndarray, norms: np.ndarray
     for batch in spans(rows, max(32, _BATCH_VALUES // len(basis.origin))):
         centred = embed(metric, features[batch], norms[batch], len(basis.origin))
         centred -= basis.origin
+        if len(basis.factors):
+            centred *= basis.factors
         slacks[batch] = _fill_points(basis, centred, points[batch])
     if metric.is_table:
         slacks += scaling_slack(basis)

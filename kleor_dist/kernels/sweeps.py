@@ -6,7 +6,6 @@ import numpy as np
 
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import Cases, Cells, Codes
-from kleor_dist.kernels.permits import Permits
 
 ANCHOR, QUERY = range(2)  # The sides of a probe.
 SCREENED, ESTIMATED, EXACT = range(3)
@@ -23,7 +22,9 @@ class Probes(NamedTuple):
     points: np.ndarray  # (sides with limits, n, sketch width)
     slacks: np.ndarray  # (sides with limits, n)
     limits: np.ndarray  # distances; the anchor's fall as cases are found
+    known_gaps: np.ndarray  # see `bounds.reach`
     reaches: np.ndarray  # the limits, between sketches
+    box_limits: np.ndarray  # float32; the reaches squared, keeping their sign
 
 
 class Best(NamedTuple):
@@ -50,22 +51,3 @@ class Sweep(NamedTuple):
     probes: Probes
     best: Best
     work: np.ndarray  # counters: SCREENED, ESTIMATED, EXACT
-
-
-class BoxFilter(NamedTuple):
-    """What rules whole cells in or out."""
-
-    cells: Cells
-    leading: np.ndarray  # (sides with limits, BOX_WIDTH, n) the first coordinates of the sketches
-    limits: np.ndarray  # (sides with limits, n) float32, the reaches squared
-    classes: np.ndarray  # (n,) see `Question.class_numbers`
-    same_class: bool
-    permits: Permits
-
-
-class Visits(NamedTuple):
-    """Which probes visit which cells."""
-
-    starts: np.ndarray  # (cells + 1,) each cell's run of `pairs`
-    pairs: np.ndarray  # ascending; cell * n + probe
-    floors: np.ndarray  # (cells * n,) squared distances from anchor to box; inf if ruled out

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kleor_dist.kernels import bounds, estimates
-from kleor_dist.kernels.compiling import inlined
+from kleor_dist.kernels.compiling import called, inlined
 from kleor_dist.kernels.distances import distance, nearer_features
 from kleor_dist.kernels.sweeps import ANCHOR, QUERY, Best, Sweep
 
@@ -23,6 +23,8 @@ def may_improve(sweep: Sweep, probe: int, position: int) -> bool:
     if sweep.counting:
         return _count(sweep, probe, position) >= max(1, int(sweep.best.counts[probe, 0]))
     cases, probes = sweep.cases, sweep.probes
+    if probes.limits[ANCHOR, probe] == 0 and _row(sweep, position) > sweep.best.rows[probe, 0]:
+        return False  # It could at best tie.
     for side in range(len(probes.limits) - 1, -1, -1):
         if estimates.beyond(
             sweep.metric,
@@ -38,9 +40,8 @@ def may_improve(sweep: Sweep, probe: int, position: int) -> bool:
 
 @inlined
 def appraise(sweep: Sweep, probe: int, position: int) -> Offer:
-    first_row = sweep.first_rows[sweep.cases.shards[position]]
-    row = first_row + sweep.cases.offsets[position]
-    if first_row < 0 or row == sweep.excluded[probe]:
+    row = _row(sweep, position)
+    if row < 0 or row == sweep.excluded[probe]:
         return Offer(0, 0.0, row, -1.0)
     count = _count(sweep, probe, position) if sweep.counting else 1
     offer = Offer(count, _distance(sweep, ANCHOR, probe, position), row, -1.0)
@@ -56,6 +57,11 @@ def admit(sweep: Sweep, probe: int, offer: Offer, position: int) -> None:
     """Put a case in place of the probe's worst if it is better, and tighten the probe's limit."""
     best, k = sweep.best, sweep.best.rows.shape[1]
     if offer.counted == 0 or not _precedes(offer, _offer_at(best, probe, 0)):
+        return
+    is_there = False  # A list may have offered it before its cell's turn came.
+    for rank in range(k):
+        is_there |= best.rows[probe, rank] == offer.row
+    if is_there:
         return
     hole, child = 0, 1
     while child < k:
@@ -83,7 +89,10 @@ def set_limits(probe: int, sweep: Sweep) -> None:
         probes.limits[ANCHOR, probe] = sweep.best.distances[probe, 0]
     for side in range(len(probes.limits)):
         limit, slack = probes.limits[side, probe], probes.slacks[side, probe]
-        probes.reaches[side, probe] = bounds.reach(sweep.metric, limit, sweep.scale, slack)
+        reach = bounds.reach(
+            sweep.metric, limit, probes.known_gaps[side, probe], sweep.scale, slack
+        )
+        probes.reaches[side, probe], probes.box_limits[side, probe] = reach, reach * abs(reach)
 
 
 @inlined
@@ -103,6 +112,13 @@ def settle(slot: int, sweep: Sweep, own_queries: bool, features: np.ndarray) -> 
 
 
 @inlined
+def _row(sweep: Sweep, position: int) -> int:
+    """-1 if its shard has left."""
+    first_row = sweep.first_rows[sweep.cases.shards[position]]
+    return -1 if first_row < 0 else int(first_row + sweep.cases.offsets[position])
+
+
+@inlined
 def _count(sweep: Sweep, probe: int, position: int) -> int:
     nuns, queries = sweep.probes.features
     return nearer_features(
@@ -110,7 +126,7 @@ def _count(sweep: Sweep, probe: int, position: int) -> int:
     )
 
 
-@inlined
+@called
 def _distance(sweep: Sweep, side: int, probe: int, position: int) -> float:
     return distance(
         sweep.metric,

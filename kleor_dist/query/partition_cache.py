@@ -8,13 +8,14 @@ import uuid
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import psutil
 
 from kleor_dist.arrays import digest
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import started_cards
+from kleor_dist.kernels.device import Made
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.fs.disk import Disk
@@ -28,9 +29,8 @@ _RECLAIMABLE_SHARE = 0.75  # Outside Dask, the kernel takes mapped pages back as
 _MAX_OPEN = 256  # Each holds two file descriptors.
 _WORKER_CLAIMS_FOR_A_STORE, _WORKER_CLAIMS = 4, 64
 
-_MAX_DERIVED = 12  # for each partition; each takes from 4 to about 40 bytes a case
+_MAX_DERIVED = 12  # for each partition; most take from 4 to about 40 bytes a case
 
-Made = TypeVar("Made")
 Key = tuple[str, str]  # the store's URL, and the partition's key
 
 

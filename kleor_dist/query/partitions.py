@@ -1,12 +1,13 @@
 """A version's partitions, as references that can be sent to any worker and opened there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
+from kleor_dist.kernels.device import Made
 from kleor_dist.kernels.metrics import RANGE, Metric
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.query import partition_cache
@@ -46,6 +47,9 @@ class OnStorage(NamedTuple):
     def open(self) -> Partition:
         return partition_cache.resident(self)
 
+    def derived(self, key: object, make: Callable[[], Made]) -> Made:
+        return partition_cache.derived(self, key, make)
+
     def load(self) -> Partition:
         return open_partition(self.storage, self.stored)
 
@@ -75,6 +79,9 @@ class LooseShards(NamedTuple):
 
     def open(self) -> Partition:
         return partition_cache.resident(self)
+
+    def derived(self, key: object, make: Callable[[], Made]) -> Made:
+        return partition_cache.derived(self, key, make)
 
     def load(self) -> Partition:
         from kleor_dist.kernels.layout import lay_out

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
+from kleor_dist.kernels.device import Made
 from kleor_dist.kernels.permits import Listing, Permits
-from kleor_dist.query import partition_cache
 from kleor_dist.query.constraints import SAME, WHERE, WITHIN, Constraint, comparable, query_values
 from kleor_dist.query.fetching import fetch_cases
 from kleor_dist.query.partitions import VersionPartition
@@ -22,8 +22,6 @@ from kleor_dist.schema.records import Column
 from kleor_dist.sources.base import Source
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.manifest import Shard
-
-Made = TypeVar("Made")
 
 
 class Ranked(NamedTuple):
@@ -76,6 +74,12 @@ class QueryConstraints:
             else None
         )
 
+    @property
+    def treat_copies_alike(self) -> bool:
+        contents = self.catalog.contents
+        are_features = all(each.column in contents.schema.columns for each in self.constraints)
+        return contents.searches_columns and are_features
+
     def about(self, span: slice | np.ndarray) -> "QueryConstraints":
         return replace(self, values=tuple(each[span] for each in self.values))
 
@@ -112,7 +116,7 @@ class QueryConstraints:
 
     def _kept(self, ref: VersionPartition, key: object, make: Callable[[], Made]) -> Made:
         # Metadata can change from one version to the next, while the partition stays.
-        return partition_cache.derived(ref, (self.catalog.writer, key), make)
+        return ref.derived((self.catalog.writer, key), make)
 
     def _groups(self, ref: VersionPartition) -> tuple[Ranked, np.ndarray]:
         """Of cases that agree in every `same` column; and each query's group, or -1."""

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,13 @@ def to_features(values: np.ndarray, columns: Sequence[BatchColumn], schema: Sche
 
 def codes_of(own: BatchColumn, column: Column) -> list[int]:
     """The version's code for each of a batch's spellings."""
-    codes = {column.category_key(name): code for code, name in enumerate(column.categories)}
+    codes = _codes_by_key(column)
     return [codes.get(column.category_key(name), UNSEEN) for name in own.categories or ()]
+
+
+@lru_cache(maxsize=64)
+def _codes_by_key(column: Column) -> dict[str, int]:
+    return {column.category_key(name): code for code, name in enumerate(column.categories)}
 
 
 def recoded(positions: np.ndarray, replacements: Sequence[Any], missing: Any = np.nan) -> Any:

@@ -10,8 +10,17 @@ import numpy as np
 import xxhash
 from numpy.lib import format as npy
 
-from kleor_dist.arrays import ALIGNMENT, aligned_empty, raw_bytes
-from kleor_dist.kernels.partition import Basis, Cases, Cells, Codes, Layout, Partition
+from kleor_dist.arrays import ALIGNMENT, aligned_empty, raw_bytes, read_only
+from kleor_dist.kernels.partition import (
+    Basis,
+    Cases,
+    Cells,
+    Codes,
+    Layout,
+    Partition,
+    Tags,
+    untagged,
+)
 from kleor_dist.store.files import read_file, report_damage, write_file
 from kleor_dist.store.fs import Chunk, Storage
 from kleor_dist.store.fs.npy import read_header
@@ -20,6 +29,7 @@ from kleor_dist.threads import Lock
 
 PARTITIONS = "partitions"
 _HEADER_BYTES = 256
+_UNTAGGED_ARRAYS = 23  # in a partition that was written in format 1 or 2
 
 
 def unpacked(shards: Mapping[str, Shard], partitions: Iterable[StoredPartition]) -> list[Shard]:
@@ -46,6 +56,7 @@ def write_partition(
         *layout.basis,
         *layout.cells,
         *layout.codes,
+        *layout.tags,
         layout.norms,
         *_origins(shards, layout),
         layout.class_keys,
@@ -58,10 +69,12 @@ def write_partition(
 
 def open_partition(storage: Storage, stored: StoredPartition) -> Partition:
     """Map it. Its exact rows are checked cell by cell, as a search first needs them."""
-    arrays = _unpack(read_file(storage, stored.cells))
+    found = list(_unpack(read_file(storage, stored.cells)))
+    arrays = iter(_with_tags(found) if len(found) == _UNTAGGED_ARRAYS else found)
     basis = Basis(*islice(arrays, len(Basis._fields)))
     cells = Cells(*islice(arrays, len(Cells._fields)))
     codes = Codes(*islice(arrays, len(Codes._fields)))
+    tags = Tags(*islice(arrays, len(Tags._fields)))
     norms, shards, offsets, class_keys, checksums, empty = arrays
     exact = read_file(storage, stored.exact, checksum=False)
     features = exact.view(empty.dtype).reshape(stored.rows, -1)
@@ -76,7 +89,7 @@ def open_partition(storage: Storage, stored: StoredPartition) -> Partition:
                 unchecked[cell] = False
 
     cases = Cases(features, norms, shards, offsets)
-    return Partition(basis, cells, codes, cases, class_keys, check_cells)
+    return Partition(basis, cells, codes, cases, tags, class_keys, unchecked, check_cells)
 
 
 def in_memory(shards: Sequence[Shard], features: np.ndarray, layout: Layout) -> Partition:
@@ -96,8 +109,18 @@ def in_memory(shards: Sequence[Shard], features: np.ndarray, layout: Layout) -> 
         Cases._make(
             as_if_mapped([features[layout.order], layout.norms, *_origins(shards, layout)])
         ),
+        Tags._make(as_if_mapped(layout.tags)),
         layout.class_keys,
+        unchecked=np.zeros(len(layout.cells.classes), bool),
+        check_cells=lambda cells: None,
     )
+
+
+def _with_tags(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """Such a partition has no factors either, and among its codes an array that is not used."""
+    basis, cells, codes, others = arrays[:4], arrays[4:11], arrays[11:17], arrays[17:]
+    del codes[3]
+    return [*basis, read_only(np.empty(0)), *cells, *codes, *untagged(len(cells[1])), *others]
 
 
 def _origins(shards: Sequence[Shard], layout: Layout) -> tuple[np.ndarray, np.ndarray]:

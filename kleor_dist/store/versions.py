@@ -21,7 +21,7 @@ from kleor_dist.store.migrations import from_format_1
 from kleor_dist.store.shard_lists import with_shards, without_shards, write_lists
 from kleor_dist.store.zarr_arrays import GROUPS, group_metadata
 
-FORMAT = 2
+FORMAT = 3
 MANIFESTS = "manifests"
 _ROOT_METADATA = group_metadata(kleor_dist="store")
 

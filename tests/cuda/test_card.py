@@ -17,6 +17,7 @@ from kleor_dist.query import scheduling
 from tests.data import embeddings
 from tests.oracle import assert_same, brute_force
 from tests.schema import test_exactness as table_tests
+from tests.search import test_hard_shapes as shapes
 from tests.search.strategies import DISTANCES, METHODS, case_bases, check_every_method
 from tests.search.test_constraints import check_constraints
 
@@ -147,3 +148,9 @@ def test_a_model_shares_the_card_at_full_precision(cards, store):
     classes = index.targets(np.arange(3000)).data
     result = index.explain(data.cases[:20], k=3)
     assert_same(result, brute_force(features, classes, features[:20], classes[:20], k=3))
+
+
+def test_hard_shapes(tmp_path):
+    shapes.check_copies(tmp_path / "copies", device="cuda")
+    shapes.check_small_classes(tmp_path / "classes", device="cuda")
+    shapes.check_rare_categories(tmp_path / "categories", "euclidean", {"shop": 3}, device="cuda")

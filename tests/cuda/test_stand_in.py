@@ -13,11 +13,13 @@ from kleor_dist.build import pack
 from kleor_dist.errors import DeviceError
 from kleor_dist.execution import host
 from kleor_dist.kernels import bounds
+from kleor_dist.kernels.candidates import Question
 from kleor_dist.kernels.cuda import pool, program, runtime, sweeper
 from kleor_dist.kernels.cuda.device import Cuda
 from tests.cuda import stand_in
 from tests.data import Data, embeddings
 from tests.schema import test_exactness as table_tests
+from tests.search import test_hard_shapes as shapes
 from tests.search.strategies import DISTANCES, METHODS, case_bases, check_every_method
 from tests.search.test_constraints import check_constraints
 
@@ -142,6 +144,7 @@ def test_a_flood_of_candidates_is_taken_in_parts(card, store, monkeypatch):
     monkeypatch.setattr(sweeper, "MOST_CANDIDATES", 1)
     data = embeddings(600, queries=6)
     data.cases[:500], data.queries[:] = data.cases[0], data.cases[0]
+    monkeypatch.setattr(Question, "surplus_repeats", lambda self, first_rows: 2**30)
     result = data.check(kd.build_index(data.cases, store, targets=data.classes), method="similar")
     assert result.work.exact == 6 * 500
 
@@ -195,3 +198,10 @@ def test_the_start_names_what_is_broken(partitioned, store, card, call, error, m
     card.failures[call] = [error]
     with pytest.raises(DeviceError, match=message):
         kd.open_index(store, device="cuda")
+
+
+@pytest.mark.usefixtures("card")
+def test_hard_shapes(tmp_path):
+    shapes.check_copies(tmp_path / "copies")
+    shapes.check_small_classes(tmp_path / "classes")
+    shapes.check_rare_categories(tmp_path / "categories", "euclidean", {"shop": 3})

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import kleor_dist as kd
 from kleor_dist.build import pack
+from kleor_dist.kernels.cpu import full_codes
 from tests.oracle import assert_exact, assert_same
 from tests.schema.tables import CATEGORIES, NUMBERS, customers
 from tests.search.strategies import DISTANCES, METHODS
@@ -39,6 +40,7 @@ def check_every_method(distance, draw, rows=(4, 90, 2500), queries=9, **where):
         weights = weights | {"city": 2.5}
     with tempfile.TemporaryDirectory() as store, pytest.MonkeyPatch.context() as patch:
         patch.setattr(pack, "PARTITION_BYTES", draw(st.sampled_from([2**18, 2**28])))
+        patch.setattr(full_codes, "PROBES_WORTH_CODING", draw(st.sampled_from([0, 128])))
         index = kd.build_index(
             cases,
             store,

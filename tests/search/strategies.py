@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import kleor_dist as kd
 from kleor_dist.build import pack
+from kleor_dist.kernels.cpu import full_codes
 from tests.data import Data, embeddings
 
 METHODS = ["global-sim", "sim-miss", "attr-sim", "counterfactual", "similar"]
@@ -19,7 +20,7 @@ def case_bases(draw, rows=(3, 60, 700, 3000), queries=8, dtypes=(np.float32, np.
     seed = draw(st.integers(0, 2**16))
     random = np.random.default_rng(seed)
     count, width = draw(st.sampled_from(rows)), draw(st.sampled_from([1, 2, 15, 16, 17, 40, 130]))
-    data = embeddings(count, width, draw(st.sampled_from([2, 3, 40])), queries, seed)
+    data = embeddings(count, width, draw(st.sampled_from([2, 3, 40, 400])), queries, seed)
     points = np.concatenate([data.cases, data.queries]).astype(np.float64)
     kind = draw(st.sampled_from(["embeddings", "noise", "lattice", "clusters", "outliers"]))
     if kind == "noise":
@@ -59,6 +60,7 @@ def check_every_method(data, distance, draw, **where):
     shard_rows = draw(st.sampled_from([None, 1 + len(data.cases) // 3]))
     with tempfile.TemporaryDirectory() as store, pytest.MonkeyPatch.context() as patch:
         patch.setattr(pack, "PARTITION_BYTES", draw(st.sampled_from([2**18, 2**28])))
+        patch.setattr(full_codes, "PROBES_WORTH_CODING", draw(st.sampled_from([0, 128])))
         index = kd.build_index(
             data.cases,
             store,

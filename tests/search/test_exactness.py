@@ -1,9 +1,6 @@
-import os
 import platform
-import subprocess
-import sys
 import tempfile
-from pathlib import Path
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -11,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kleor_dist as kd
+from kleor_dist.kernels.cpu import full_codes
 from tests.data import Data, embeddings
+from tests.search.fresh import run_fresh
 from tests.search.strategies import DISTANCES, case_bases, check_every_method
 
 
@@ -83,6 +82,43 @@ def test_queries_that_sketches_cannot_screen_are_scanned_directly(store, distanc
     assert work.estimated < 0.1 * 20_000 * 21
 
 
+@pytest.mark.parametrize("distance", ["euclidean", "cosine", "manhattan"])
+def test_full_codes_screen_what_sketches_cannot(store, distance, monkeypatch):
+    data, random = embeddings(6000, 300, queries=12), np.random.default_rng(0)
+    cases = data.cases + random.standard_normal(data.cases.shape, np.float32) / 50
+    cases[3000:] = cases[:3000]
+    queries = np.vstack([data.queries[:6], random.standard_normal((6, 300), np.float32) * 100])
+    index = kd.build_index(cases, store, targets=data.classes, distance=distance)
+    monkeypatch.setattr(full_codes, "PROBES_WORTH_CODING", 0)
+    monkeypatch.setattr(full_codes, "_code", coding := Mock(wraps=full_codes._code))
+    for method in ("global-sim", "sim-miss"):
+        result = Data(cases, data.classes, queries, data.targets).check(
+            index, distance, k=3, method=method
+        )
+        assert result.work.estimated < 0.15 * 6000 * 12
+    assert coding.call_count == 1
+
+
+def test_manhattan_codes_keep_cases_at_the_limit(store, monkeypatch):
+    points = np.random.default_rng(0).integers(0, 24, (6100, 3)).astype(np.float32)
+    data = Data(points[100:], np.arange(6000) % 2, points[:100], np.arange(100) % 2)
+    monkeypatch.setattr(full_codes, "PROBES_WORTH_CODING", 0)
+    index = kd.build_index(data.cases, store, targets=data.classes, distance="manhattan")
+    data.check(index, "manhattan", k=9, method="counterfactual")
+
+
+def test_heads_keep_cases_at_the_limit(store):
+    """Few axes hold all the variance, so only the heads' own error saves a case that ties."""
+    random = np.random.default_rng(0)
+    points = np.float32(
+        random.integers(-4, 5, (6300, 4)) @ np.linalg.qr(random.random((40, 4)))[0].T
+    )
+    data = Data(points[300:], np.arange(6000) % 2, points[:300], np.arange(300) % 2)
+    with patch("kleor_dist.kernels.basis._cheapest_axis_count", return_value=31):
+        index = kd.build_index(data.cases, store, targets=data.classes)
+    data.check(index, k=9, method="counterfactual")
+
+
 @pytest.mark.parametrize("distance", ["manhattan", "chebyshev"])
 def test_ties_survive_the_direct_scan(store, distance):
     data = embeddings(3000, 200)
@@ -115,29 +151,28 @@ def test_ties_at_the_limit_survive_rounding(tmp_path):
         data.check(index, distance, k=30, method="sim-miss")
 
 
-def run_fresh(setup, *tests, **environment):
-    """Run tests of this file in a process that compiles the kernels afresh."""
-    selection = ["-k", " or ".join(tests), "--tb=short", "-p", "no:cacheprovider", __file__]
-    with tempfile.TemporaryDirectory() as cache:
-        return subprocess.run(
-            [sys.executable, "-c", f"{setup}\nimport pytest; exit(pytest.main({selection}))"],
-            env=os.environ | environment | {"NUMBA_CACHE_DIR": cache},
-            cwd=Path(__file__).parents[2],
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-
-
 def test_without_the_rounding_margins_answers_are_wrong():
     no_margins = (
         "from kleor_dist.kernels import bounds as b\n"
         "b.FLOAT64_MARGIN = b.FLOAT32_MARGIN = b.FLOAT32_ROUNDING = b.UNIT_VECTOR_ERROR = 0.0\n"
         "b.sketch_error = lambda axes: 0.0"
     )
-    run = run_fresh(no_margins, "test_ties_at_the_limit", "(test_ties_survive and not chebyshev)")
+    run = run_fresh(
+        __file__, no_margins, "test_ties_at_the_limit", "(test_ties_survive and not chebyshev)"
+    )
     assert "3 failed" in run.stdout, run.stdout
     assert run.stdout.count("Arrays are not equal") >= 3
+
+
+def test_without_the_errors_of_coding_answers_are_wrong():
+    no_errors = (
+        "from kleor_dist.kernels import bounds as b, compiling as c\n"
+        "b.head_error = c.inlined(lambda missed, step, error: 0.0)\n"
+        "b.manhattan_error = c.inlined(lambda missed, step, width: 0.0)"
+    )
+    run = run_fresh(__file__, no_errors, "keep_cases_at_the_limit")
+    assert "2 failed" in run.stdout, run.stdout
+    assert run.stdout.count("Arrays are not equal") >= 2
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
@@ -150,11 +185,13 @@ def test_other_processors_give_the_same_answers(instructions, processor, feature
         f"import kleor_dist.kernels.cpu.simd as s; assert s.INSTRUCTIONS.name == {instructions!r}"
     )
     run = run_fresh(
+        __file__,
         setup,
         "test_ties_at_the_limit",
         "test_ties_survive",
         "(most_cases_are_pruned and euclidean)",
+        "keep_cases_at_the_limit",
         NUMBA_CPU_NAME=processor,
         NUMBA_CPU_FEATURES=features,
     )
-    assert "5 passed" in run.stdout, run.stdout + run.stderr
+    assert "7 passed" in run.stdout, run.stdout + run.stderr

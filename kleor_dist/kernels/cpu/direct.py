@@ -1,6 +1,6 @@
 """The direct scan, for what sketches cannot screen: cells meet probes in the features' own type.
 
-It serves Manhattan and Chebyshev distance, Attr-Sim, and queries far from all cases.
+It serves Chebyshev distance and Attr-Sim, and stands in for `full_codes.py` until those pay.
 """
 
 import math
@@ -12,72 +12,66 @@ from kleor_dist.arrays import aligned_empty, read_only
 from kleor_dist.kernels import bounds
 from kleor_dist.kernels.compiling import called, inlined, kernel
 from kleor_dist.kernels.cpu import sums
-from kleor_dist.kernels.cpu.prefetch_queue import measure
+from kleor_dist.kernels.cpu.eligibility import Eligibility, is_eligible
+from kleor_dist.kernels.cpu.prefetch_queue import PrefetchQueue, drain, push, stints_worked
 from kleor_dist.kernels.cpu.slots import screening_side
 from kleor_dist.kernels.cpu.sums import LANES, ROWS
 from kleor_dist.kernels.cpu.vectors import lowest_bit
+from kleor_dist.kernels.cpu.visits import Visits, list_visitors
 from kleor_dist.kernels.distance_names import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN
 from kleor_dist.kernels.distances import is_category, is_table, table_gap
 from kleor_dist.kernels.metrics import RANGE, WEIGHT, Metric
-from kleor_dist.kernels.permits import Permits, may_take
-from kleor_dist.kernels.sweeps import ANCHOR, SCREENED, Sweep, Visits
+from kleor_dist.kernels.references import by_reference
+from kleor_dist.kernels.sweeps import SCREENED, Sweep
 
 _BEYOND_ANY_VALUE = 1e300
 
 
-class _Lanes(NamedTuple):
+class Lanes(NamedTuple):
     probes: np.ndarray
     sides: np.ndarray
     values: np.ndarray  # (features, slots, LANES) the probes, or Attr-Sim's intervals
     limits: np.ndarray
     units: np.ndarray  # (ROWS, features) cases as unit vectors
-    permits: Permits
+    sources: tuple[np.ndarray, np.ndarray]  # of `values`: by side, or the intervals' two ends
 
 
-def scan_directly(sweep: Sweep, visits: Visits, permits: Permits) -> None:
+def new_lanes(sweep: Sweep) -> Lanes:
     nuns, queries = sweep.probes.features
-    sources = bounds.nearer_interval(queries, nuns) if sweep.counting else (nuns, queries)
+    first, second = bounds.nearer_interval(queries, nuns) if sweep.counting else (nuns, queries)
     width, slots = nuns.shape[1], sums.TABLE_SLOTS if sweep.metric.is_table else sums.SLOTS
-    lanes = _Lanes(
-        np.zeros(LANES, np.int64),
-        np.zeros(LANES, np.int64),
-        aligned_empty((width, slots, LANES), nuns.dtype),
-        np.empty(LANES, nuns.dtype),
-        np.empty((ROWS, width), nuns.dtype),
-        permits,
+    lanes = Lanes(
+        probes=np.zeros(LANES, np.int64),
+        sides=np.zeros(LANES, np.int64),
+        values=aligned_empty((width, slots, LANES), nuns.dtype),
+        limits=np.empty(LANES, nuns.dtype),
+        units=np.empty((ROWS, width), nuns.dtype),
+        sources=(read_only(first), read_only(second)),
     )
     lanes.values[:] = 0
-    _scan_cells(sweep, visits, (read_only(sources[0]), read_only(sources[1])), lanes)
+    return lanes
 
 
 @kernel
-def _scan_cells(
-    sweep: Sweep, visits: Visits, sources: tuple[np.ndarray, np.ndarray], lanes: _Lanes
-) -> None:
-    reaches = sweep.probes.reaches
-    for cell in range(len(sweep.cells.classes)):
-        visit, stop = visits.starts[cell], visits.starts[cell + 1]
-        while visit < stop:
-            filled = 0
-            while filled < LANES and visit < stop:
-                pair = visits.pairs[visit]
-                probe = pair - cell * reaches.shape[1]
-                visit += 1
-                if visits.floors[pair] <= reaches[ANCHOR, probe] ** 2:
-                    _load(sweep, sources, probe, lanes, filled)
-                    filled += 1
-            if filled:
-                lanes.limits[filled:] = -np.inf
-                _scan_cell(sweep, cell, lanes)
-                rows = sweep.cells.starts[cell + 1] - sweep.cells.starts[cell]
-                sweep.work[SCREENED] += filled * rows
+def scan_cells(start: int, sweep: Sweep, visits: Visits, queue: PrefetchQueue, lanes: Lanes) -> int:
+    """For a stint; gives the cell to go on from."""
+    sweep, visits, queue, lanes = by_reference((sweep, visits, queue, lanes))
+    cell, until = start, stints_worked(sweep) + 1
+    while cell < len(sweep.cells.classes) and stints_worked(sweep) < until:
+        count = list_visitors(visits, cell)
+        for first in range(0, count, LANES):
+            lanes.limits[:] = -np.inf
+            for lane in range(min(LANES, count - first)):
+                _load(sweep, visits.visitors[first + lane], lanes, lane)
+            _scan_cell(sweep, visits.eligibility, cell, queue, lanes)
+        sweep.work[SCREENED] += count * (sweep.cells.starts[cell + 1] - sweep.cells.starts[cell])
+        cell += 1
+    return cell
 
 
 @inlined
-def _load(
-    sweep: Sweep, sources: tuple[np.ndarray, np.ndarray], probe: int, lanes: _Lanes, lane: int
-) -> None:
-    side = screening_side(sweep, probe)
+def _load(sweep: Sweep, probe: int, lanes: Lanes, lane: int) -> None:
+    side, sources = screening_side(sweep.probes, probe), lanes.sources
     lanes.probes[lane], lanes.sides[lane] = probe, side
     if sweep.counting:
         for i in range(len(lanes.values)):
@@ -123,7 +117,7 @@ def _fit_interval(metric: Metric, column: int, nun: float, query: float, slots: 
 
 
 @inlined
-def _set_limit(sweep: Sweep, lanes: _Lanes, lane: int) -> None:
+def _set_limit(sweep: Sweep, lanes: Lanes, lane: int) -> None:
     probe = lanes.probes[lane]
     if sweep.counting:
         lanes.limits[lane] = -max(1, sweep.best.counts[probe, 0])
@@ -133,23 +127,27 @@ def _set_limit(sweep: Sweep, lanes: _Lanes, lane: int) -> None:
 
 
 @inlined
-def _scan_cell(sweep: Sweep, cell: int, lanes: _Lanes) -> None:
+def _scan_cell(
+    sweep: Sweep, eligibility: Eligibility, cell: int, queue: PrefetchQueue, lanes: Lanes
+) -> None:
     stop = sweep.cells.starts[cell + 1]
     for first in range(sweep.cells.starts[cell], stop, ROWS):
-        masks = _block(sweep, first, stop, lanes)
+        masks, measured = _block(sweep, first, stop, lanes), np.uint64(0)
         for row in range(min(ROWS, stop - first)):
-            mask = masks[row]
+            mask, measured = masks[row], measured | masks[row]
             while mask:
-                lane = lowest_bit(mask)
-                mask &= mask - np.uint64(1)
-                probe, permits = lanes.probes[lane], lanes.permits
-                if may_take(permits, probe, permits.listing.ranks, first + row):
-                    measure(sweep, probe, first + row)
-                    _set_limit(sweep, lanes, lane)
+                probe, mask = lanes.probes[lowest_bit(mask)], mask & mask - np.uint64(1)
+                if is_eligible(eligibility, probe, first + row):
+                    push(sweep, queue, probe, first + row)
+        if queue.length[0]:
+            drain(sweep, queue)
+            while measured:
+                _set_limit(sweep, lanes, lowest_bit(measured))
+                measured &= measured - np.uint64(1)
 
 
 @inlined
-def _block(sweep: Sweep, first: int, stop: int, lanes: _Lanes) -> Any:
+def _block(sweep: Sweep, first: int, stop: int, lanes: Lanes) -> Any:
     features, power = sweep.cases.features, sweep.metric.power
     if is_table(sweep.metric):
         return _table_block(sweep, first, stop, lanes)
@@ -171,7 +169,7 @@ def _block(sweep: Sweep, first: int, stop: int, lanes: _Lanes) -> Any:
 
 
 @inlined
-def _table_block(sweep: Sweep, first: int, stop: int, lanes: _Lanes) -> Any:
+def _table_block(sweep: Sweep, first: int, stop: int, lanes: Lanes) -> Any:
     """Never under cosine, unless counting: see `can_scan_directly`."""
     features, power = sweep.cases.features, sweep.metric.power
     if sweep.counting:

@@ -1,4 +1,4 @@
-"""The inner loops of the int8 screen, as intrinsics: LLVM would not find them by itself.
+"""Coding vectors as bytes, and multiplying those, as intrinsics: LLVM would not find them itself.
 
 Arrays must be C-contiguous, and sketch widths multiples of 16.
 """
@@ -13,7 +13,6 @@ from numba.extending import intrinsic
 
 from kleor_dist.kernels.bounds import FLOAT32_UNDERFLOW
 from kleor_dist.kernels.cpu.vectors import F32, I8, I16, I32, I64, Vectors, unpack
-from kleor_dist.kernels.partition import TILE_ROWS
 
 # Each adds, to each int32 lane of `sums`, the dot product of four uint8 with four int8.
 
@@ -41,7 +40,7 @@ class Instructions(NamedTuple):
     dot: Callable[[Vectors, ir.Value, ir.Value, ir.Value], ir.Value]
     lanes: int
     vectors: int  # of cases at once; with four probes, their sums must fit the registers
-    probe_levels: int  # AVX2 saturates a pair of products at 32,767, so probes stop at 63
+    signed_levels: int  # AVX2 saturates a pair of products at 32,767, so there they stop at 63
 
 
 def _best_instructions() -> Instructions:
@@ -99,67 +98,33 @@ def quantise(typing: Any, point: Any, centre: Any, levels: Any, integers: Any) -
     return results(point, centre, types.float32, integers), generate
 
 
-def _tile_products(
-    v: Vectors, tile: Any, first_case: int, integers: Any, sums: Any, probes: int
-) -> list[list[ir.Value]]:
-    """The dot products of each probe with `INSTRUCTIONS.vectors` vectors of a tile's cases."""
-    b, vectors = v.builder, range(INSTRUCTIONS.vectors)
-    # Cases are stored plus 128, which adds 128 times the sum of the probe's integers.
-    starts = [v.splat(b.mul(v.load(sums.data, probe, I32), I32(-128))) for probe in range(probes)]
-    products = [[cgutils.alloca_once_value(b, start) for _ in vectors] for start in starts]
-    width = b.extract_value(integers.shape, 1)
-    with cgutils.for_range_slice(b, I64(0), width, I64(4)) as (axis, _):
-        block = b.gep(tile.data, [b.mul(axis, I64(TILE_ROWS))])
-        cases = [v.load(block, 4 * (first_case + i * v.lanes), v.of(I8, 4)) for i in vectors]
-        for probe in range(probes):
-            four = v.load(integers.data, b.add(axis, b.mul(width, I64(probe))), I32)
-            repeated = b.bitcast(v.splat(four), v.of(I8, 4))
-            for product, case in zip(products[probe], cases, strict=True):
-                b.store(INSTRUCTIONS.dot(v, b.load(product), case, repeated), product)
-    return [[b.load(product) for product in row] for row in products]
+@intrinsic
+def quantise_in_box(typing: Any, point: Any, low: Any, high: Any, step: Any, integers: Any) -> Any:
+    """Write the box's nearest point, less `low`, as `step` times unsigned `integers`.
 
+    Returns the integers' sum; and as sums of gaps, the distance to the box and the error.
+    """
 
-def tile_screen(probes: int) -> Any:
-    """Make the fused product and comparison of one tile with this many probes."""
+    def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        point, low, high, step, integers = unpack(context, b, signature, arguments)
+        v = Vectors(b, 16)
+        floats, inverse = v.of(F32), v.splat(b.fdiv(F32(1), step))
+        outside, error = (cgutils.alloca_once_value(b, floats(None)) for _ in range(2))
+        total = cgutils.alloca_once_value(b, v.of(I32)(None))
+        with cgutils.for_range_slice(b, I64(0), point.nitems, I64(16)) as (at, _):
+            value, lowest, highest = (v.load(each.data, at, floats) for each in (point, low, high))
+            inside = v.each("minnum", v.each("maxnum", value, lowest), highest)
+            offset = b.fsub(inside, lowest)
+            rounded = v.each("rint", b.fmul(offset, inverse))
+            missed = v.each("fmuladd", rounded, v.splat(b.fneg(step)), offset)
+            whole = b.fptosi(rounded, v.of(I32))
+            v.store(b.trunc(whole, v.of(I8)), integers.data, at)
+            v.update(total, lambda old: b.add(old, whole))
+            v.update(outside, lambda old: b.fadd(old, v.each("fabs", b.fsub(value, inside))))
+            v.update(error, lambda old: b.fadd(old, v.each("fabs", missed)))
+        results = [v.call("vector.reduce.add.v16i32", I32, b.load(total))]
+        results += [v.total(b.load(outside)), v.total(b.load(error))]
+        return context.make_tuple(b, signature.return_type, results)
 
-    @intrinsic
-    def screen(
-        typing: Any,
-        tile: Any,
-        case_steps: Any,
-        case_squares: Any,
-        integers: Any,
-        sums: Any,
-        steps: Any,
-        limits: Any,
-        scores: Any,
-    ) -> Any:
-        """Fill `scores` (probes, TILE_ROWS); return, per probe, a bit per case within its limit."""
-
-        def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-            tile, case_steps, case_squares, integers, sums, steps, limits, scores = unpack(
-                context, b, signature, arguments
-            )
-            v = Vectors(b, INSTRUCTIONS.lanes)
-            floats, masks = v.of(F32), [I64(0)] * probes
-            for first in range(0, TILE_ROWS, v.lanes * INSTRUCTIONS.vectors):
-                for probe, row in enumerate(_tile_products(v, tile, first, integers, sums, probes)):
-                    factor = v.splat(b.fmul(v.load(steps.data, probe, F32), F32(-2)))
-                    limit = v.splat(v.load(limits.data, probe, F32))
-                    for i, product in enumerate(row):
-                        case = first + i * v.lanes
-                        dot = b.fmul(
-                            b.sitofp(product, floats), v.load(case_steps.data, case, floats)
-                        )
-                        score = v.each(
-                            "fmuladd", dot, factor, v.load(case_squares.data, case, floats)
-                        )
-                        v.store(score, scores.data, probe * TILE_ROWS + case)
-                        within = b.bitcast(b.fcmp_ordered("<=", score, limit), ir.IntType(v.lanes))
-                        masks[probe] = b.or_(masks[probe], b.shl(b.zext(within, I64), I64(case)))
-            return context.make_tuple(b, signature.return_type, masks)
-
-        arrays = tile, case_steps, case_squares, integers, sums, steps, limits, scores
-        return types.UniTuple(types.uint64, probes)(*arrays), generate
-
-    return screen
+    results = types.Tuple([types.int32, types.float32, types.float32])
+    return results(point, low, high, types.float32, integers), generate

@@ -1,86 +1,58 @@
 """Probes coded against a cell's centre, and their scores against its tiles."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from kleor_dist.arrays import aligned_empty
 from kleor_dist.kernels import bounds
-from kleor_dist.kernels.compiling import inlined
-from kleor_dist.kernels.cpu.simd import INSTRUCTIONS, quantise, tile_screen
-from kleor_dist.kernels.partition import CELL_TILES, TILE_ROWS, Cells
-from kleor_dist.kernels.sweeps import ANCHOR, QUERY, Sweep
+from kleor_dist.kernels.compiling import called, inlined
+from kleor_dist.kernels.cpu.simd import INSTRUCTIONS, quantise, quantise_in_box
+from kleor_dist.kernels.cpu.tile_screens import screen_gaps, screen_squares
+from kleor_dist.kernels.cpu.vectors import highest_bit, lowest_bit
+from kleor_dist.kernels.partition import CELL_TILES, TILE_ROWS, Cells, Codes
+from kleor_dist.kernels.sweeps import ANCHOR, QUERY, Probes
 
-GROUP = 4  # Probes that share each load of a tile.
-SPARE = GROUP  # The slot for a probe's other side.
-_PROBE_LEVELS = INSTRUCTIONS.probe_levels
-_screen_group, _screen_one = tile_screen(GROUP), tile_screen(1)
+SLOTS = 62  # A set of slots is the bits of a positive int64.
+_PROBE_LEVELS = INSTRUCTIONS.signed_levels
 
 
 class Slots(NamedTuple):
-    """Each holds one side of a probe: its whole sketch, or only the leading coordinates."""
+    """Each holds one side of a probe."""
 
-    probes: np.ndarray
+    sums_gaps: bool  # as Manhattan distance does, rather than their squares
     sides: np.ndarray
-    integers: np.ndarray
+    integers: np.ndarray  # (SLOTS, width) int8
     sums: np.ndarray
     steps: np.ndarray
-    squares: np.ndarray
+    squares: np.ndarray  # what a score lacks of the squared distance, or of the sum of gaps
     errors: np.ndarray
     limits: np.ndarray  # on the score of any case of the cell
-    scores: np.ndarray  # (tiles, slots, TILE_ROWS)
-    masks: np.ndarray  # (tiles, slots)
+    scores: np.ndarray  # (tiles, SLOTS, TILE_ROWS); set only where a case survives
+    masks: np.ndarray  # (tiles, SLOTS) a bit for each survivor; likewise
 
 
-def new_slots(width: int) -> Slots:
-    count = GROUP + 1
+def new_slots(width: int, *, sums_gaps: bool) -> Slots:
     return Slots(
-        probes=np.zeros(count, np.int64),
-        sides=np.zeros(count, np.int64),
-        integers=np.zeros((count, width), np.int8),
-        sums=np.zeros(count, np.int32),
-        steps=np.zeros(count, np.float32),
-        squares=np.zeros(count),
-        errors=np.zeros(count),
-        limits=np.zeros(count, np.float32),
-        scores=aligned_empty((CELL_TILES, count, TILE_ROWS), np.float32),
-        masks=np.zeros((CELL_TILES, count), np.uint64),
+        sums_gaps=sums_gaps,
+        sides=np.empty(SLOTS, np.int64),
+        integers=aligned_empty((SLOTS, width), np.int8),
+        sums=np.zeros(SLOTS, np.int32),
+        steps=np.ones(SLOTS, np.float32),
+        squares=np.empty(SLOTS),
+        errors=np.empty(SLOTS),
+        limits=np.empty(SLOTS, np.float32),
+        scores=aligned_empty((CELL_TILES, SLOTS, TILE_ROWS), np.float32),
+        masks=np.empty((CELL_TILES, SLOTS), np.uint64),
     )
 
 
 @inlined
-def screening_side(sweep: Sweep, probe: int) -> int:
+def screening_side(probes: Probes, probe: int) -> int:
     """The smaller ball screens better."""
-    limits = sweep.probes.limits
+    limits = probes.limits
     return QUERY if len(limits) > 1 and limits[QUERY, probe] < limits[ANCHOR, probe] else ANCHOR
-
-
-@inlined
-def load(sweep: Sweep, cell: int, probe: int, side: int, slots: Slots, slot: int) -> bool:
-    """False if the cell's radius rules the cell out."""
-    cells, point = sweep.cells, sweep.probes.points[side, probe, : slots.integers.shape[1]]
-    step, square, error_square, total = quantise(
-        point, cells.centres[cell], _PROBE_LEVELS, slots.integers[slot]
-    )
-    slots.probes[slot], slots.sides[slot] = probe, side
-    slots.steps[slot], slots.sums[slot], slots.squares[slot] = step, total, square
-    slots.errors[slot] = bounds.rounding_error(square, error_square)
-    slots.limits[slot] = cell_limit(sweep, cell, slots, slot)
-    reach = sweep.probes.reaches[side, probe]
-    furthest: float = reach + cells.max_lengths[cell] + cells.max_errors[cell]
-    return bool(square * (1 - bounds.FLOAT32_MARGIN) <= furthest**2)
-
-
-@inlined
-def cell_limit(sweep: Sweep, cell: int, slots: Slots, slot: int) -> float:
-    length, error = sweep.cells.max_lengths[cell], sweep.cells.max_errors[cell]
-    return score_limit(sweep, slots, slot, length, error)
-
-
-@inlined
-def score_limit(sweep: Sweep, slots: Slots, slot: int, length: float, error: float) -> float:
-    reach = sweep.probes.reaches[slots.sides[slot], slots.probes[slot]]
-    return bounds.score_limit(reach, slots.squares[slot], slots.errors[slot], length, error)
 
 
 @inlined
@@ -90,45 +62,117 @@ def tile_span(cells: Cells, cell: int) -> tuple[int, int]:
 
 
 @inlined
-def screen(sweep: Sweep, cell: int, squares: np.ndarray, slots: Slots) -> int:
-    """Score the cell against the group; return a bit for each slot that has survivors."""
-    first, tiles = tile_span(sweep.cells, cell)
-    hit_slots = 0
+def score_limit(slots: Slots, slot: int, reach: float, length: float, error: float) -> float:
+    """For a case whose codes have at most this length and error."""
+    if slots.sums_gaps:
+        return bounds.manhattan_score_limit(reach, slots.squares[slot], slots.errors[slot] + error)
+    return bounds.score_limit(reach, slots.squares[slot], slots.errors[slot], length, error)
+
+
+@inlined
+def highest_score(slots: Slots, slot: int, length: float) -> float:
+    """About the most that a case of this length can score."""
+    return length if slots.sums_gaps else length * (length + 2 * math.sqrt(slots.squares[slot]))
+
+
+@called
+def screen(
+    cells: Cells,
+    codes: Codes,
+    cell: int,
+    probes: Probes,
+    visitors: np.ndarray,
+    other_side: bool,
+    slots: Slots,
+    wanting: np.ndarray,
+) -> int:
+    """Score a cell against up to SLOTS visitors, and give the slots that have survivors.
+
+    `wanting` has a set of slots for each tile, and keeps those that have survivors there.
+    """
+    (first, tiles), everyone, loaded = tile_span(cells, cell), 0, 0
     for tile in range(tiles):
-        start = (first + tile) * TILE_ROWS
-        masks = _screen_group(
-            sweep.codes.tiles[first + tile],
-            sweep.codes.steps[start:],
-            squares[start:],
+        everyone |= wanting[tile]
+    while everyone:
+        slot, everyone = lowest_bit(everyone), everyone & everyone - 1
+        probe = visitors[slot]
+        side = slots.sides[slot] = screening_side(probes, probe) ^ other_side
+        loaded |= _load(cells, codes, cell, probes, probe, side, slots, slot) << slot
+
+    surviving = 0
+    for tile in range(tiles):
+        start, waiting, hits = (first + tile) * TILE_ROWS, wanting[tile] & loaded, 0
+        arrays = (
+            codes.tiles[first + tile],
+            codes.steps[start:],
+            codes.squares[start:],
             slots.integers,
             slots.sums,
             slots.steps,
             slots.limits,
             slots.scores[tile],
+            slots.masks[tile],
         )
-        for slot in range(GROUP):
-            slots.masks[tile, slot] = masks[slot]
-            hit_slots |= (masks[slot] != 0) << slot
-    return hit_slots
+        while waiting:
+            group, waiting = _take_group(waiting)
+            hits |= (
+                screen_gaps(group, *arrays) if slots.sums_gaps else screen_squares(group, *arrays)
+            )
+        wanting[tile] = hits
+        surviving |= hits
+    return surviving
 
 
 @inlined
-def screen_other_side(sweep: Sweep, cell: int, slots: Slots, slot: int) -> bool:
-    if not load(sweep, cell, slots.probes[slot], 1 - slots.sides[slot], slots, SPARE):
-        return False
-    codes = sweep.codes
-    first, tiles = tile_span(sweep.cells, cell)
-    for tile in range(tiles):
-        if slots.masks[tile, slot]:
-            start = (first + tile) * TILE_ROWS
-            slots.masks[tile, slot] &= _screen_one(
-                codes.tiles[first + tile],
-                codes.steps[start:],
-                codes.squares[start:],
-                slots.integers[SPARE:],
-                slots.sums[SPARE:],
-                slots.steps[SPARE:],
-                slots.limits[SPARE:],
-                slots.scores[tile, SPARE:],
-            )[0]
-    return True
+def _take_group(waiting: int) -> tuple[tuple[int, int, int, int], int]:
+    """The lowest four slots of a set, and the rest. If too few are left, the last is repeated."""
+    last = 1 << highest_bit(waiting)
+    second = waiting & waiting - 1
+    third = second & second - 1
+    fourth = third & third - 1
+    group = (
+        lowest_bit(waiting),
+        lowest_bit(second | last),
+        lowest_bit(third | last),
+        lowest_bit(fourth | last),
+    )
+    return group, fourth & fourth - 1
+
+
+@inlined
+def _load(
+    cells: Cells,
+    codes: Codes,
+    cell: int,
+    probes: Probes,
+    probe: int,
+    side: int,
+    slots: Slots,
+    slot: int,
+) -> bool:
+    """False if the cell is ruled out whole."""
+    point, integers = probes.points[side, probe], slots.integers[slot]
+    reach, length, error = (
+        probes.reaches[side, probe],
+        cells.max_lengths[cell],
+        cells.max_errors[cell],
+    )
+    if slots.sums_gaps:
+        step = codes.steps[cells.starts[cell]]
+        total, outside, missed = quantise_in_box(
+            point, cells.lows[cell], cells.highs[cell], step, integers
+        )
+        slots.squares[slot] = np.float64(step) * total + outside
+        slots.errors[slot] = bounds.manhattan_error(missed, step, len(point))
+        is_near = bounds.manhattan_score_limit(reach, outside, error) >= 0
+    else:
+        slots.steps[slot], square, error_square, slots.sums[slot] = quantise(
+            point, cells.centres[cell], _PROBE_LEVELS, integers
+        )
+        slots.squares[slot], slots.errors[slot] = (
+            square,
+            bounds.rounding_error(square, error_square),
+        )
+        is_near = square * (1 - bounds.FLOAT32_MARGIN) <= (reach + length + error) ** 2
+    slots.limits[slot] = score_limit(slots, slot, reach, length, error)
+    return bool(is_near)

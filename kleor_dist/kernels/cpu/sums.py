@@ -81,8 +81,7 @@ def _block_of(term: Term, slots: int) -> Any:
                     case = v.splat(b.fpext(b.load(b.gep(row, [loop.index])), element))
                     b.store(term(v, b.load(total), case, lanes), total)
             limit = v.load(limits.data, 0, floats)
-            within = [b.fcmp_ordered("<=", b.load(total), limit) for total in totals]
-            masks = [b.zext(b.bitcast(each, ir.IntType(LANES)), I64) for each in within]
+            masks = [v.bits(b.fcmp_ordered("<=", b.load(total), limit)) for total in totals]
             return context.make_tuple(b, signature.return_type, masks)
 
         masks = types.UniTuple(types.uint64, ROWS)

@@ -35,6 +35,10 @@ class Vectors:
         first = self.builder.insert_element(self.of(scalar.type)(ir.Undefined), scalar, I32(0))
         return self.builder.shuffle_vector(first, first, self.of(I32)(None))
 
+    def splat_bytes(self, pointer: ir.Value, index: ir.Value | int) -> ir.Value:
+        """The same four in every lane."""
+        return self.builder.bitcast(self.splat(self.load(pointer, index, I32)), self.of(I8, 4))
+
     def call(self, name: str, result: ir.Type, *arguments: ir.Value, flags: Any = ()) -> ir.Value:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}")
@@ -48,6 +52,10 @@ class Vectors:
     def total(self, vector: ir.Value) -> ir.Value:
         name = f"vector.reduce.fadd.v{self.lanes}f32"
         return self.call(name, F32, F32(0), vector, flags=("reassoc", "nsz"))
+
+    def bits(self, flags: ir.Value) -> ir.Value:
+        """One for each lane, in an int64."""
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(self.lanes)), I64)
 
     def update(self, variable: ir.Value, change: Callable[[ir.Value], ir.Value]) -> None:
         self.builder.store(change(self.builder.load(variable)), variable)
@@ -67,15 +75,37 @@ def lowest_bit(typing: Any, mask: Any) -> Any:
     def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         return b.cttz(arguments[0], cgutils.true_bit)
 
-    return types.int64(types.uint64), generate
+    return types.int64(mask), generate
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        array, index = unpack(context, b, signature, arguments)
-        v, to_read, into_all_caches, as_data = Vectors(b, 1), I32(0), I32(3), I32(1)
-        address = v.at(array.data, index, I8)
-        v.call("prefetch.p0", ir.VoidType(), address, to_read, into_all_caches, as_data)
+def highest_bit(typing: Any, mask: Any) -> Any:
+    def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return b.sub(I64(63), b.ctlz(arguments[0], cgutils.true_bit))
 
-    return types.void(array, types.int64), generate
+    return types.int64(mask), generate
+
+
+@intrinsic
+def count_bits(typing: Any, mask: Any) -> Any:
+    def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return b.ctpop(arguments[0])
+
+    return types.int64(mask), generate
+
+
+def _prefetch(locality: int) -> Any:
+    @intrinsic
+    def prefetch(typing: Any, array: Any, index: Any) -> Any:
+        def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+            array, index = unpack(context, b, signature, arguments)
+            v, to_read, as_data = Vectors(b, 1), I32(0), I32(1)
+            address = v.at(array.data, index, I8)
+            v.call("prefetch.p0", ir.VoidType(), address, to_read, I32(locality), as_data)
+
+        return types.void(array, types.int64), generate
+
+    return prefetch
+
+
+prefetch, prefetch_far = _prefetch(3), _prefetch(2)  # Into the first cache, and only the second.

@@ -89,15 +89,17 @@ class CardPartitionCache:
                 self._kept.pop(key, None)
 
     def _copy(self, ref: PartitionRef) -> CardPartition:
-        basis, cells, codes, cases, class_keys, check_cells = ref.open()
-        if check_cells:
-            check_cells(np.arange(len(cells.classes)))
+        (partition := ref.open()).check_all()
+        basis, cells, codes, cases, tags, class_keys, *_ = partition
         arrays = {
-            **{name: getattr(basis, name) for name in ("origin", "axes")},
+            **{name: getattr(basis, name) for name in ("origin", "axes", "factors")},
             **{name: array for name, array in cells._asdict().items() if name != "classes"},
             **{name: getattr(codes, name) for name in ("tiles", "steps", "squares")},
             **{name: getattr(cases, name) for name in ("shards", "offsets")},
             "cell_classes": cells.classes,
+            "case_classes": tags.classes,
+            "repeats": tags.repeats,
+            "cell_repeats": tags.cell_repeats,
             "cases": cases.features,
             "case_norms": cases.norms,
         }
@@ -112,7 +114,8 @@ class CardPartitionCache:
             "sketch_error": float(basis.error),
         }
         return CardPartition(
-            arguments=copies | numbers,
+            arguments={name: each if arrays[name].size else None for name, each in copies.items()}
+            | numbers,
             axes=axes,
             cases=copies["cases"],
             class_keys=class_keys.copy(),

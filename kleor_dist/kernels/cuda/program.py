@@ -44,18 +44,19 @@ _FIELDS = {
     **dict.fromkeys(["probe_norms", "radii", "table_points"], "const double*"),
     "excluded": "const Long*",
     **dict.fromkeys(["limits", "bounds"], "Key*"),
-    # The partition; see `partition.py`.
+    # The partition; see `partition.py`. An array that is empty there is null here.
     **dict.fromkeys(["point_width", "axis_count", "sketch_width", "cell_count"], "Long"),
     **dict.fromkeys(["scale", "radius_scale", "sketch_error", "scaling_slack"], "double"),
-    **dict.fromkeys(["origin", "case_norms"], "const double*"),
+    **dict.fromkeys(["origin", "factors", "case_norms"], "const double*"),
     **dict.fromkeys(["starts", "cell_classes", "first_rows"], "const Long*"),
     **dict.fromkeys(["lows", "highs", "centres", "max_lengths", "max_errors"], "const float*"),
     **dict.fromkeys(["steps", "squares"], "const float*"),
     "tiles": "const unsigned*",
     "cases": "const Case*",
     **dict.fromkeys(["shards", "offsets"], "const int*"),
+    **dict.fromkeys(["case_classes", "repeats", "cell_repeats"], "const int*"),
     # The sweep.
-    **dict.fromkeys(["first_probe", "probe_count"], "Long"),
+    **dict.fromkeys(["first_probe", "probe_count", "surplus_repeats"], "Long"),
     "probe_classes": "const Long*",
     **dict.fromkeys(["centred", "coordinates", "slacks"], "double*"),
     "points": "float*",
@@ -78,7 +79,7 @@ _CONSTANTS = {
     "FARTHEST_SKETCH UNPLACED",
     distance_names: "COSINE EUCLIDEAN MANHATTAN",
     metrics: "LOW RANGE WEIGHT",
-    partition: "BOX_WIDTH GUESSING_WIDTH TILE_ROWS",
+    partition: "BOX_WIDTH GUESSING_WIDTH MIXED TILE_ROWS",
     sweeps: "ANCHOR QUERY",
 }
 _OWN_CONSTANTS = (

@@ -71,6 +71,7 @@ class Sweeper:
             first_probe=span.start,
             probe_count=count,
             probe_classes=numbers,
+            surplus_repeats=self._ranking.question.surplus_repeats(first_rows),
             first_rows=numbers[count:],
             nearest=card.empty(count, np.uint64),
             visitors=card.empty((cells, count), np.uint16),

@@ -34,15 +34,15 @@ class Stretch(NamedTuple):
     span: slice
 
     def read(self) -> Cases:
-        _, cells, _, cases, class_keys, check_cells = self.ref.open()
+        partition = self.ref.open()
+        cases = partition.cases
         positions = np.arange(len(cases.shards))[self.span]
         first_rows = self.ref.first_rows[cases.shards[positions]]
         positions, first_rows = positions[first_rows >= 0], first_rows[first_rows >= 0]
-        own_cells = cells.starts.searchsorted(positions, "right") - 1
-        if check_cells:
-            check_cells(np.unique(own_cells))
+        partition.check_cells(np.unique(partition.cells_at(positions)))
         rows = first_rows + cases.offsets[positions]
-        return Cases(rows, cases.features[positions], class_keys[cells.classes[own_cells]])
+        classes = partition.class_keys[partition.case_classes()[positions]]
+        return Cases(rows, cases.features[positions], classes)
 
 
 class Block(NamedTuple):

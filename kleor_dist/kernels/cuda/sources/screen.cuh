@@ -181,7 +181,7 @@ __device__ inline Key permitted(const Arguments& a, int tile, Key survivors, int
 // One at a time, by the whole warp. Returns how many there were.
 __device__ inline int appraise_survivors(const Arguments& a, int tile, Key survivors, int own_probe) {
     int count = 0;
-    if (a.rank_columns && __ballot_sync(ALL_LANES, survivors != 0)) {
+    if (varies_in_cells(a) && __ballot_sync(ALL_LANES, survivors != 0)) {
         survivors = permitted(a, tile, survivors, own_probe);
     }
     while (unsigned lanes = __ballot_sync(ALL_LANES, survivors != 0)) {

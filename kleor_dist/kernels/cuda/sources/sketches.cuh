@@ -19,7 +19,7 @@ extern "C" __global__ void centre_probes(const Arguments a) {
         double value = a.is_table
                            ? a.table_points[(side * a.all_probes + number) * a.point_width + axis]
                            : __dmul_rn(widened(features_of(a, side, number)[axis]), inverse);
-        a.centred[row * a.point_width + axis] = value - a.origin[axis];
+        a.centred[row * a.point_width + axis] = (value - a.origin[axis]) * (a.factors ? a.factors[axis] : 1);
     }
 }
 

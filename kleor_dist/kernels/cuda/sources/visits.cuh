@@ -33,8 +33,7 @@ struct BoxTester {
 
     // The squared distance from the anchor to the cell's box; negative if the cell is ruled out.
     __device__ float floor_of(const Arguments& a, int cell) const {
-        if (!has_probe || (a.probe_classes[probe] == a.cell_classes[cell]) != (bool)a.same_class) return -1.0f;
-        if (!may_visit(a, probe, cell)) return -1.0f;
+        if (!has_probe || !may_visit(a, probe, cell)) return -1.0f;
         float lows[BOX_WIDTH], highs[BOX_WIDTH], floor = 0.0f;
         copy_box(lows, a.lows + cell * BOX_WIDTH);
         copy_box(highs, a.highs + cell * BOX_WIDTH);
