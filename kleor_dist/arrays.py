@@ -11,6 +11,7 @@ import xxhash
 
 ALIGNMENT = 64
 _MOST_SCRATCH_BYTES = 2**26
+_LONG_TEXT = 256  # characters
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
@@ -63,6 +64,13 @@ def digest(*parts: object) -> str:
 def object_array(items: Sequence[Any]) -> np.ndarray:
     """Flat, whatever the items are."""
     return np.fromiter(items, object, len(items))
+
+
+def as_text(strings: np.ndarray) -> np.ndarray:
+    """NumPy's text, which pads all to the longest; or the objects, if one is far the longest."""
+    lengths = np.fromiter(map(len, strings.flat), np.int64, strings.size)
+    is_even = lengths.max(initial=0) <= _LONG_TEXT or lengths.max() <= 4 * lengths.mean()
+    return strings.astype(str) if is_even else strings
 
 
 def spans(total: int, step: int) -> list[slice]:

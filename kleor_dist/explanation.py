@@ -161,7 +161,7 @@ class Explanation:
             raise InvalidInput(
                 "Only a table's columns have names to make sentences of; use plot()."
             )
-        return list(self._results.sentences()[:, 0])
+        return list(self._results.sentences(1)[:, 0])
 
     def changes(self) -> "pd.DataFrame":
         """Give the changes that the checked sentences name.

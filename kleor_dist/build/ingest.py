@@ -17,7 +17,7 @@ from kleor_dist.execution.runners import Result, Runner, run_all
 from kleor_dist.models.base import Projector, unprojected
 from kleor_dist.models.classifiers.predicting import Classifier
 from kleor_dist.models.projecting import Features, project, require_readable
-from kleor_dist.schema.batches import Batch, ClassKeys
+from kleor_dist.schema.batches import Batch, ClassKeys, RawBatch
 from kleor_dist.schema.checks import NOT_FINITE, not_finite, with_stand_ins
 from kleor_dist.schema.encoding import encode
 from kleor_dist.schema.keys import classes_of_labels
@@ -121,24 +121,30 @@ class Ingest:
         ]
 
     def ingest(self, *parts: PlannedPart) -> list[Ingested]:
-        """With a model, one shard is read while another is projected and a third is written."""
-        work = ((part, batch) for part in parts for batch in self._read(part))
-        each_of: Any = map if self.output is None else overlapped
-        return list(each_of(lambda pair: self._ingest(*pair), work))
+        """One shard is read while another is stored. Only a model makes storing the slower half."""
+        raws = ((part, raw) for part in parts for raw in part.part.read(self.reading))
+        if self.output is None:
+            return list(
+                overlapped(lambda each: self._ingest(each[0], self._encode(*each)), raws, 2)
+            )
+        batches = ((part, self._encode(part, raw)) for part, raw in raws)
+        return list(overlapped(lambda each: self._ingest(*each), batches))
 
     def _read(self, part: PlannedPart) -> Iterator[Batch]:
-        for raw in part.part.read(self.reading):
-            batch = encode(raw, self.schema, self.reading)
-            skipped, targets = batch.skipped, batch.targets
-            # In a table, NaN is a missing value.
-            if self.reading.skip_errors and not batch.columns:
-                rows = np.flatnonzero(not_finite(batch.inputs)).tolist()
-                skipped = {**dict.fromkeys(rows, NOT_FINITE), **skipped}
-            if part.targets is not None:
-                start = raw.origin.offset - part.extent.start
-                targets = part.targets[start : start + raw.rows]
-            inputs = with_stand_ins(batch.inputs, skipped)
-            yield dataclasses.replace(batch, inputs=inputs, skipped=skipped, targets=targets)
+        return (self._encode(part, raw) for raw in part.part.read(self.reading))
+
+    def _encode(self, part: PlannedPart, raw: RawBatch) -> Batch:
+        batch = encode(raw, self.schema, self.reading)
+        skipped, targets = batch.skipped, batch.targets
+        # In a table, NaN is a missing value.
+        if self.reading.skip_errors and not batch.columns:
+            rows = np.flatnonzero(not_finite(batch.inputs)).tolist()
+            skipped = {**dict.fromkeys(rows, NOT_FINITE), **skipped}
+        if part.targets is not None:
+            start = raw.origin.offset - part.extent.start
+            targets = part.targets[start : start + raw.rows]
+        inputs = with_stand_ins(batch.inputs, skipped)
+        return dataclasses.replace(batch, inputs=inputs, skipped=skipped, targets=targets)
 
     def _ingest(self, part: PlannedPart, batch: Batch) -> Ingested:
         input_digest, device = digest(batch.inputs), None

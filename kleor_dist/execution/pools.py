@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
+from itertools import chain, islice
 from typing import TypeVar
 
 from kleor_dist.execution import host
@@ -27,12 +28,20 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "kleor-model")
 
 
-def overlapped(step: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def overlapped(
+    step: Callable[[Item], Result], items: Iterable[Item], least: int = 1
+) -> Iterator[Result]:
     """Each item's result in order. This thread makes an item while others work on earlier ones.
 
-    So few are under way that memory stays bounded, but enough that `model_pool` always has work.
+    So few are under way that memory stays bounded, but enough that `model_pool` always has work;
+    and at `least` so many.
     """
-    depth = -(-(2 + host.model_cores() // 4) // host.task_threads())
+    items = iter(items)
+    if len(opening := list(islice(items, 2))) < 2:  # Starting a thread would take longer.
+        yield from map(step, opening)
+        return
+    items = chain((opening.pop(0) for _ in range(2)), items)
+    depth = max(least, -(-(2 + host.model_cores() // 4) // host.task_threads()))
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(depth, "kleor-shard", host.working_for, (host.dask_worker(),)) as pool:
         for item in items:

@@ -15,6 +15,7 @@ from kleor_dist.kernels.partition import Basis
 
 WIDTH_STEP = 16
 _BATCH_VALUES = 2**17
+_LEAST_BATCH_ROWS = 32
 
 
 class Sketches(NamedTuple):
@@ -41,7 +42,7 @@ def sketch(basis: Basis, metric: Metric, features: np.ndarray, norms: np.ndarray
     rows = len(features)
     points = np.zeros((rows, sketch_width(*basis.axes.shape)), np.float32)
     slacks = np.empty(rows, np.float64)
-    for batch in spans(rows, max(32, _BATCH_VALUES // len(basis.origin))):
+    for batch in spans(rows, max(_LEAST_BATCH_ROWS, _BATCH_VALUES // len(basis.origin))):
         centred = embed(metric, features[batch], norms[batch], len(basis.origin))
         centred -= basis.origin
         if len(basis.factors):
@@ -52,7 +53,7 @@ def sketch(basis: Basis, metric: Metric, features: np.ndarray, norms: np.ndarray
         # So short a row's squares underflow, and dividing by its norm gives no unit vector.
         tiny = (norms > 0) & (norms < bounds.FLOAT64_UNDERFLOW)
         slacks = np.where(tiny, bounds.UNPLACED, np.minimum(slacks, bounds.UNPLACED))
-        points = np.where(slacks[:, None] < bounds.UNPLACED, points, np.float32(0))  # Not NaN.
+        points[slacks == bounds.UNPLACED] = 0  # Not NaN.
     return Sketches(points, slacks)
 
 

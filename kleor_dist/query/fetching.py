@@ -1,6 +1,7 @@
 """Fetching cases as they were indexed, and their features."""
 
 import uuid
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +14,14 @@ from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
 from kleor_dist.images.pictures import Picture
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.query.reading import encode_alone, query_reading
+from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.checks import with_stand_ins
 from kleor_dist.schema.features import to_rows
 from kleor_dist.schema.records import Schema
 from kleor_dist.sources import open_source
 from kleor_dist.sources.base import HoldsImages, Source
 from kleor_dist.sources.files import FileSource
-from kleor_dist.store.catalog import Catalog
+from kleor_dist.store.catalog import Catalog, Wanted
 from kleor_dist.store.features import search_metric, searched_features
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Contents, Shard
@@ -45,7 +47,7 @@ def fetch_cases(catalog: Catalog, source: Source | None, rows: npt.ArrayLike) ->
         cases = catalog.gather(rows, partial(_from_features, catalog))
     elif source or contents.source:
         source = source or reopen_source(contents, contents.source)
-        cases = catalog.gather(rows, partial(_from_source, catalog, source))
+        cases = catalog.gather_by_file(rows, partial(_from_source, catalog, source))
     else:
         raise NotFound(
             "The cases were not files, and no store holds them; "
@@ -72,37 +74,49 @@ def _from_features(catalog: Catalog, shard: Shard, offsets: np.ndarray) -> np.nd
     return features.astype(shard.input_dtype).reshape(len(offsets), *shard.input_shape)
 
 
-def _from_source(catalog: Catalog, source: Source, shard: Shard, offsets: np.ndarray) -> np.ndarray:
+def _from_source(catalog: Catalog, source: Source, wanted: Sequence[Wanted]) -> list[np.ndarray]:
+    """All from one file, in one pass: many a format can only be read from its start."""
+    first = wanted[0][0]
     try:
-        if shard.images and isinstance(source, HoldsImages):
-            return _images(source, shard, catalog.read(shard.images), offsets)
-        raw = source.fetch(shard.file, shard.offset, shard.offset + shard.rows)
-        inputs = None if raw is None else encode_alone(catalog, raw, source.reading).inputs
+        if first.images and isinstance(source, HoldsImages):
+            return _images(catalog, source, wanted)
+        shards = [slice(shard.offset, shard.offset + shard.rows) for shard, _ in wanted]
+        return [
+            _as_indexed(catalog, source, shard, raw).take(offsets, axis=0)
+            for (shard, offsets), raw in zip(wanted, source.fetch(first.file, shards), strict=True)
+        ]
     except InvalidInput as error:
-        raise _changed(shard.file, f" {error}") from error
+        raise _changed(first.file, f" {error}") from error
+
+
+def _as_indexed(catalog: Catalog, source: Source, shard: Shard, raw: RawBatch | None) -> np.ndarray:
+    inputs = None if raw is None else encode_alone(catalog, raw, source.reading).inputs
     if inputs is None or len(inputs) != shard.rows:
         raise _changed(shard.file)
     inputs = with_stand_ins(inputs, dict(shard.skipped))
     if digest(inputs) != shard.input_digest:
         raise _changed(shard.file)
-    return inputs.take(offsets, axis=0)
+    return inputs
 
 
-def _images(source: HoldsImages, shard: Shard, keys: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    skipped = dict(shard.skipped)
-    wanted = {
-        place: keys[offset].split(" ", 1)
-        for place, offset in enumerate(offsets.tolist())
-        if offset not in skipped
-    }
-    found = source.fetch_images(shard.file, sorted({name for _, name in wanted.values()}))
-    images = np.zeros((len(offsets), *shard.input_shape), shard.input_dtype)
-    for place, (expected, name) in wanted.items():
-        if name not in found or digest(found[name]) != expected:
-            raise _changed(shard.file if name.isdecimal() else name)
-        image = found[name]
-        images[place] = image.shown() if isinstance(image, Picture) else image
-    return images
+def _images(catalog: Catalog, source: HoldsImages, wanted: Sequence[Wanted]) -> list[np.ndarray]:
+    keys = [_image_keys(catalog, shard, offsets) for shard, offsets in wanted]
+    first, names = wanted[0][0], {name for each in keys for _, name in each.values()}
+    found, pieces = source.fetch_images(first.file, sorted(names)), []
+    for own, (_, offsets) in zip(keys, wanted, strict=True):
+        pieces.append(np.zeros((len(offsets), *first.input_shape), first.input_dtype))
+        for place, (expected, name) in own.items():
+            if name not in found or digest(image := found[name]) != expected:
+                raise _changed(first.file if name.isdecimal() else name)
+            pieces[-1][place] = image.shown() if isinstance(image, Picture) else image
+    return pieces
+
+
+def _image_keys(catalog: Catalog, shard: Shard, offsets: np.ndarray) -> dict[int, list[str]]:
+    """The digest and name at each place among the offsets, but for rows that were skipped."""
+    assert shard.images
+    skipped, keys = dict(shard.skipped), catalog.take(shard.images, offsets)
+    return {n: keys[n].split(" ", 1) for n, at in enumerate(offsets.tolist()) if at not in skipped}
 
 
 def _changed(file: str, cause: str = "") -> SourceChanged:

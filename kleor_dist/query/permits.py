@@ -158,7 +158,7 @@ class QueryConstraints:
             inputs = fetch_cases(self.catalog, self.source, rows).data[:, position]
             return Ranked.of(comparable(column, inputs))
         values = self.catalog.gather(rows, partial(self._stored, column)).data
-        if values.dtype.kind != "U":
+        if values.dtype.kind not in "UO":
             return Ranked.of(values)
         from kleor_dist.schema.values import distinct, to_arrow
 
@@ -169,7 +169,7 @@ class QueryConstraints:
     def _stored(self, column: Column, shard: Shard, offsets: np.ndarray) -> np.ndarray:
         metadata = self.catalog.contents.schema.metadata
         if column in metadata:
-            values = self.catalog.read(shard.metadata[metadata.index(column)]).take(offsets)
+            values = self.catalog.take(shard.metadata[metadata.index(column)], offsets)
             return comparable(column, values) if column.is_ordered else values
         position = [each.name for each in shard.columns].index(column.name)
         values = self.catalog.read(shard.features)[offsets, position]

@@ -85,10 +85,13 @@ class Results:
         answer, classes = self.answered.answer, self.answered.classes
         return self.checker.check(self.lookup, self.queries, classes, answer)
 
-    def sentences(self) -> np.ndarray:
-        """(n, k), of a table."""
+    def sentences(self, ranks: int | None = None) -> np.ndarray:
+        """(n, k), of a table; or for only the first so many ranks."""
         answer, catalog = self.answered.answer, self.lookup.catalog
-        rows, queries = np.column_stack([answer.nun_rows, answer.rows]), self._shown_queries()
+        rows, queries = (
+            np.column_stack([answer.nun_rows, answer.rows[:, :ranks]]),
+            self._shown_queries(),
+        )
         if not len(rows):
             return np.empty(answer.rows.shape, object)
         found = Found(
@@ -97,7 +100,7 @@ class Results:
             cases=self.lookup.cases(rows).data,
             case_classes=catalog.targets(rows).tolist(),
             present=rows >= 0,
-            why_empty=self.why_empty(),
+            why_empty=self.why_empty()[:, :ranks],
         )
         return sentences(catalog.contents.schema, self.method, found, self.checked)
 
@@ -116,7 +119,7 @@ class Results:
             return
         said = None
         with suppress(NotFound):  # Cases that were in memory still have ids worth showing.
-            said = self.sentences() if self.lookup.table else None
+            said = self.sentences(1) if self.lookup.table else None
         for n, (query, (*cases, nun)) in enumerate(zip(self._queries(), looked_up, strict=True)):
             found = [
                 case._replace(

@@ -5,13 +5,14 @@ real case. None has a case's id, as it may be sent to the person whom the query 
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kleor_dist.query.checking import Change, Checked
 from kleor_dist.query.methods import Method
-from kleor_dist.report.wording import listed, spell
+from kleor_dist.report.wording import listed, spell, spell_pairs
 from kleor_dist.schema.differences import as_numbers, gaps_between
 from kleor_dist.schema.features import to_values
 from kleor_dist.schema.records import Column, Kind, Schema
@@ -57,7 +58,7 @@ def sentences(
 class _Writer:
     def __init__(self, table: Schema, found: Found, gaps: np.ndarray) -> None:
         self._columns, self._found = table.columns, found
-        self._largest = np.argsort(-gaps, axis=2, kind="stable")[..., :_NAMED_DIFFERENCES].tolist()
+        self._clauses = _largest_differences(table, found, gaps).tolist()
         self._counts = np.count_nonzero(gaps, axis=2).tolist()
         narrow = {column.name for column in table.classifier_columns if column.dtype == "float32"}
         taken = table.classifier_features
@@ -84,11 +85,7 @@ class _Writer:
     def described(self, n: int, place: int, article: str) -> str:
         """A real case, by its own largest differences from the query."""
         found, count = self._found, self._counts[n][place]
-        clauses = []
-        for position in self._largest[n][place][:count]:
-            column = self._columns[position]
-            values = found.cases[n, place, position], found.queries[n, position]
-            clauses.append("{} {} instead of {}".format(column.name, *_spelt(column, values)))
+        clauses = self._clauses[n][place][:count]
         if others := count - len(clauses):
             clauses.append(f"{others} other difference{'s' * (others > 1)}")
         own = found.case_classes[n][place]
@@ -111,6 +108,22 @@ class _Writer:
         return listed(clauses)
 
 
+def _largest_differences(table: Schema, found: Found, gaps: np.ndarray) -> np.ndarray:
+    """(n, 1 + k, a few) clauses, largest first. They are spelt a column at a time, for speed."""
+    largest = np.argsort(-gaps, axis=2, kind="stable")[..., :_NAMED_DIFFERENCES]
+    named = np.nonzero(np.take_along_axis(gaps, largest, axis=2))
+    clauses, positions = np.empty(largest.shape, object), largest[named]
+    for position in np.unique(positions).tolist():
+        column, (n, place, turn) = (
+            table.columns[position],
+            (each[positions == position] for each in named),
+        )
+        values = found.cases[n, place, position].tolist(), found.queries[n, position].tolist()
+        pairs = spell_pairs(*values, grouped=_is_grouped(column))
+        clauses[n, place, turn] = [f"{column.name} {new} instead of {old}" for new, old in pairs]
+    return clauses
+
+
 def _as_float32(value: float) -> float:
     """Its shortest spelling, if it is one."""
     with np.errstate(over="ignore"):
@@ -118,29 +131,36 @@ def _as_float32(value: float) -> float:
     return float(str(narrow)) if float(narrow) == value else value
 
 
+@lru_cache(maxsize=1024, typed=True)
 def _class(name: Any) -> str:
     is_word = isinstance(name, str) and not name.lstrip("-").replace(".", "").isdecimal()
     return name.strip() if is_word and name not in ("True", "False") else f"class {name}"
 
 
 def _spelt(column: Column, values: Sequence[Any], *, exact: bool = False) -> list[str]:
-    has_years = _YEARS[0] <= column.low <= column.high <= _YEARS[1]
-    return spell(values, grouped=not has_years, exact=exact)
+    return spell(values, grouped=_is_grouped(column), exact=exact)
+
+
+def _is_grouped(column: Column) -> bool:
+    return not _YEARS[0] <= column.low <= column.high <= _YEARS[1]
 
 
 def _unusual(table: Schema, queries: np.ndarray, numbers: np.ndarray) -> dict[int, list[str]]:
     """A note on each value that lies outside everything that the cases have."""
     notes: dict[int, list[str]] = {}
-    for position, column in enumerate(table.columns):
-        values = queries[:, position]
-        if column.is_ordered:
+    lows, highs = np.array([(column.low, column.high) for column in table.columns]).T
+    outside = (numbers < lows) | (numbers > highs)
+    for position, (column, any_outside) in enumerate(
+        zip(table.columns, outside.any(axis=0), strict=True)
+    ):
+        if any_outside and column.is_ordered:
             ends = to_values(np.array([column.low, column.high], float), column.kind).tolist()
-            own = numbers[:, position]
-            for n in np.flatnonzero((own < column.low) | (own > column.high)).tolist():
-                value, low, high = _spelt(column, [values[n], *ends])
+            for n in np.flatnonzero(outside[:, position]).tolist():
+                value, low, high = _spelt(column, [queries[n, position], *ends])
                 note = f"Note that {column.name} {value} is outside the cases' {low} to {high}."
                 notes.setdefault(n, []).append(note)
         elif column.kind is Kind.CATEGORY:
+            values = queries[:, position]
             unseen = set(values.tolist()).difference(column.categories, [None])
             for n in [n for n, value in enumerate(values) if value in unseen] if unseen else ():
                 notes.setdefault(n, []).append(f"Note that no case has {column.name} {values[n]}.")

@@ -13,6 +13,7 @@ from kleor_dist.report.lines import is_missing
 from kleor_dist.schema.records import AMOUNTS, Vocabulary
 
 _LISTED_CLASSES = 10
+_BRIEF_DIGITS = 5
 
 
 def why_empty(
@@ -55,17 +56,32 @@ def _named(constraints: Sequence[Constraint]) -> str:
 
 
 def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else items[0]
 
 
 def spell(values: Sequence[Any], *, grouped: bool = False, exact: bool = False) -> list[str]:
     """As briefly as still tells them apart, unless `exact`. `grouped` marks the thousands."""
     numbers = {value for value in values if isinstance(value, float) and value == value}
-    for digits in (0,) if exact else (5, 9, 0):
+    for digits in (0,) if exact else (_BRIEF_DIGITS, 9, 0):
         spelt = {number: _number(number, digits, "," * grouped) for number in numbers}
         if len(set(spelt.values())) == len(numbers):
             break
     return ["missing" if is_missing(value) else spelt.get(value) or str(value) for value in values]
+
+
+def spell_pairs(firsts: list[Any], seconds: list[Any], *, grouped: bool) -> list[Sequence[str]]:
+    """`spell` of each pair. Most are told apart by the briefest spelling, which is made once."""
+    mark = "," * grouped
+    brief = {
+        value: _number(value, _BRIEF_DIGITS, mark) if isinstance(value, float) else str(value)
+        for value in {*firsts, *seconds}
+        if not is_missing(value)
+    }
+    spelt = zip(map(brief.get, firsts), map(brief.get, seconds), strict=True)
+    return [
+        (one, other) if one and other and one != other else spell(pair, grouped=grouped)
+        for (one, other), pair in zip(spelt, zip(firsts, seconds, strict=True), strict=True)
+    ]
 
 
 def _number(value: float, digits: int, mark: str) -> str:
@@ -77,4 +93,4 @@ def _number(value: float, digits: int, mark: str) -> str:
 
 def _whole_digits(value: float) -> int:
     """Those beyond three, which an amount of money must not lose."""
-    return max(0, len(f"{abs(value):.0f}") - 3)
+    return 0 if abs(value) < 999 else len(f"{abs(value):.0f}") - 3

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kleor_dist.arrays import as_text
 from kleor_dist.errors import InvalidInput
 from kleor_dist.schema.batches import ClassKeys, Fault, Raw
 from kleor_dist.schema.checks import Origin
@@ -274,7 +275,7 @@ def encode_ids(values: KeyValues, kind: KeyKind) -> tuple[np.ndarray, Fault]:
             text.fill_null("" if kind is KeyKind.TEXT else "0"),
         )
         ids = (
-            np.asarray(filled).astype(str)
+            as_text(np.asarray(filled))
             if kind is KeyKind.TEXT
             else np.asarray(filled.cast("int64"))
         )

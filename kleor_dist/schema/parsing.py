@@ -1,5 +1,6 @@
 """The form of each value in a column, and the number that it stands for."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,11 +11,12 @@ import pyarrow.compute as pc
 
 from kleor_dist.schema.forms import NO_VALUE, NUMBERS, Form
 from kleor_dist.schema.reading import Reading
-from kleor_dist.schema.values import is_text, matching, to_flags
+from kleor_dist.schema.values import is_text, matching, plain, to_flags
 
 DAY = 86_400e6  # in microseconds
 _MOST_EXACT = 2**53
-_TRIAL_ROWS = 64
+_TRIAL_ROWS, _FEW_ROWS = 64, 256
+_TEXT_TYPES = pa.string(), pa.large_string()
 
 _EXPONENT = r"([eE][+-]?\d+)?"
 _GROUP = r"[+-]?[1-9]\d{0,2}"  # the digits before a first mark of thousands
@@ -48,6 +50,7 @@ _PATTERNS = {
     Form.EMAIL: r"[^@\s]+@[^@\s]+\.\pL+",
     Form.PROSE: r"(?s)(\S+\s+){4}\S.*",
 }
+_WITHOUT_DIGITS = Form.FLAG, Form.EMAIL, Form.PROSE  # of the forms after the numbers
 _LETTERS_THEN_DIGITS = r"\pL.*\d.*"
 
 
@@ -60,12 +63,10 @@ class Spelling(NamedTuple):
     date_format: str | None = None
 
     @classmethod
-    def of(cls, column: str, reading: Reading) -> "Spelling":
-        return cls(
-            missing=reading.missing_codes(column),
-            decimal=reading.decimal,
-            date_format=reading.date_format_of(column),
-        )
+    def of(cls, column: str, reading: Reading, *, decimal_commas: bool = False) -> "Spelling":
+        missing = reading.missing_codes(column) if reading.missing else ()
+        date_format = reading.date_format_of(column) if reading.date_format else None
+        return cls(missing, reading.decimal, decimal_commas, date_format)
 
 
 class Parsed(NamedTuple):
@@ -91,6 +92,25 @@ def parse(values: pa.Array, spelling: Spelling) -> Parsed:
     if not absent.any():
         return parsed
     return Parsed(np.where(absent, 0, parsed.forms), np.where(absent, np.nan, parsed.numbers))
+
+
+def parse_columns(columns: Sequence[pa.Array], spellings: Sequence[Spelling]) -> Parsed:
+    """(columns, rows). Short ones are parsed end to end, as each call of Arrow has a fixed cost."""
+    rows, alike = len(columns[0]) if columns else 0, defaultdict(list)
+    for number, (column, spelling) in enumerate(zip(columns, spellings, strict=True)):
+        alike[column.type if rows <= _FEW_ROWS else number, spelling].append(number)
+    parsed = Parsed(*(np.empty((len(columns), rows), each) for each in (np.uint8, float)))
+    for (kind, spelling), numbers in alike.items():
+        can_join = len(numbers) > 1 and (pa.types.is_primitive(kind) or kind in _TEXT_TYPES)
+        for together in [numbers] if can_join else ([each] for each in numbers):
+            joined = (
+                pa.concat_arrays([columns[each] for each in together])
+                if can_join
+                else columns[together[0]]
+            )
+            for out, found in zip(parsed, parse(plain(joined), spelling), strict=True):
+                out[together] = found.reshape(len(together), rows)
+    return parsed
 
 
 def _all_of(form: Form, numbers: np.ndarray) -> Parsed:
@@ -159,9 +179,15 @@ def _parse_distinct(text: pa.Array, spelling: Spelling) -> Parsed:
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     text = pc.replace_substring_regex(text, r"[\x{a0}\x{202f}](\d{3})", r"\1")  # as in 1 234,5
     parsed = _all_of(Form.WORD, np.full(len(text), np.nan))
-    rows, rest = np.arange(len(text)), text
+    rows, rest, has_digits = np.arange(len(text)), text, True
     for form, pattern in [*_PATTERNS.items(), (Form.CODE, _LETTERS_THEN_DIGITS)]:
-        if len(rows) and (fits := matching(rest, pattern)).any():
+        if form is Form.FLAG and len(rows):  # Each pattern costs more to compile than to match.
+            has_digits = bool(matching(rest, r"(?s).*\d.*").any())
+        if (
+            len(rows)
+            and (has_digits or form in _WITHOUT_DIGITS)
+            and (fits := matching(rest, pattern)).any()
+        ):
             parsed.forms[rows[fits]], parsed.numbers[rows[fits]] = _read(
                 form, rest.filter(fits), spelling
             )

@@ -7,6 +7,7 @@ have not changed. A profile holds none of the values.
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import Struct
@@ -18,6 +19,9 @@ from kleor_dist.schema.batches import Raw, RawBatch
 from kleor_dist.schema.forms import ABSENT, NUMBERS, Form
 from kleor_dist.schema.keys import Trait, traits_of
 from kleor_dist.schema.reading import Reading, find_name
+
+if TYPE_CHECKING:
+    from kleor_dist.schema.parsing import Parsed
 
 _KEY_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|key|ssn|phone)|index|row[ _]?number)|.*[a-z\d](Id|ID|Key)"
@@ -60,16 +64,13 @@ def profile_of(raw: RawBatch, reading: Reading) -> Profile:
         role: traits_of(role, values, reading, raw.role_columns.get(role, role), typed=raw.typed)
         for role, values in raw.roles.items()
     }
-    columns = {
-        name: _column_profile(name, values, reading, raw.delimiter)
-        for name, values in raw.columns.items()
-    }
+    columns = _column_profiles(raw.columns, reading, raw.delimiter)
     named = {role: name for role, name in raw.role_columns.items() if name != role}
     for_classifier = {}
     for name, values in raw.for_classifier.items():
         from kleor_dist.schema.classifier_frames import dtype_of
 
-        own = columns.get(name) or _column_profile(name, values, reading, raw.delimiter)
+        own = columns.get(name) or _column_profiles({name: values}, reading, raw.delimiter)[name]
         for_classifier[name] = replace(own, frame_dtype=dtype_of(values, typed=raw.typed))
     declared = {role: tuple(names) for role, names in raw.class_names.items()}
     return Profile(roles, named, columns, for_classifier=for_classifier, class_names=declared)
@@ -143,25 +144,44 @@ def _breadth(dtype: str) -> tuple[int, str]:
     ), dtype
 
 
-def _column_profile(name: str, raw: Raw, reading: Reading, delimiter: str) -> ColumnProfile:
+def _column_profiles(
+    columns: Mapping[str, Raw], reading: Reading, delimiter: str
+) -> dict[str, ColumnProfile]:
+    if not columns:
+        return {}
+    from kleor_dist.schema.parsing import Parsed, Spelling, parse_columns
+    from kleor_dist.schema.values import to_arrow
+
+    declared = list(map(to_arrow, columns.values()))
+    parsed = parse_columns(declared, [Spelling.of(name, reading) for name in columns])
+    return {
+        name: _column_profile(name, values, Parsed(*own), reading, delimiter)
+        for name, values, *own in zip(columns, declared, *parsed, strict=True)
+    }
+
+
+def _column_profile(
+    name: str, declared: Any, parsed: "Parsed", reading: Reading, delimiter: str
+) -> ColumnProfile:
     import pyarrow as pa
 
     from kleor_dist.schema import values as read
-    from kleor_dist.schema.parsing import POINTS_AS_THOUSANDS, Spelling, parse
+    from kleor_dist.schema.parsing import POINTS_AS_THOUSANDS
 
-    declared = read.to_arrow(raw)
+    is_category, is_key = pa.types.is_dictionary(declared.type), _KEY_NAME.fullmatch(name)
+    if len(declared) and (parsed.forms == Form.NUMBER).all() and not (is_key or delimiter == ";"):
+        return ColumnProfile({Form.NUMBER.name: len(declared)}, declared_category=is_category)
     values = read.plain(declared)
     if shape := read.vector_shape(values, named=bool(reading.features)):
         dtype = read.as_vectors(values.drop_null()[:1], shape)[0].dtype.name
         return ColumnProfile(
             {Form.VECTOR.name: len(values)}, vector_shape=shape, vector_dtype=dtype
         )
-    parsed = parse(values, Spelling.of(name, reading))
     counts = np.bincount(parsed.forms, minlength=len(Form)).tolist()
 
     texts = ~parsed.having(*ABSENT, *NUMBERS, Form.NESTED)
     keys = read.distinct(values.filter(texts))[0].to_pylist()[:-1] if texts.any() else []
-    if _KEY_NAME.fullmatch(name):
+    if is_key:
         whole = parsed.having(*NUMBERS) & (parsed.numbers == np.floor(parsed.numbers))
         keys.extend(map(repr, np.unique(parsed.numbers[whole]).tolist()))
         texts |= whole
@@ -175,5 +195,5 @@ def _column_profile(name: str, raw: Raw, reading: Reading, delimiter: str) -> Co
         distinct_keys=distinct.counter_of(map(str.casefold, keys)),
         has_unsure_points=bool(unsure.any()),
         has_decimal_points=bool((pointed & ~unsure).any()),
-        declared_category=pa.types.is_dictionary(declared.type),
+        declared_category=is_category,
     )

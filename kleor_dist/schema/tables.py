@@ -3,11 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from kleor_dist.arrays import as_text, object_array
 from kleor_dist.limits import MAX_MAGNITUDE
 from kleor_dist.schema import values as read
 from kleor_dist.schema.batches import Fault, RawBatch
 from kleor_dist.schema.forms import ABSENT, READABLE, Form
-from kleor_dist.schema.parsing import Parsed, Spelling, parse
+from kleor_dist.schema.parsing import Parsed, Spelling, parse, parse_columns
 from kleor_dist.schema.reading import Reading, find_name, require_name
 from kleor_dist.schema.records import BatchColumn, Column, Kind, Schema
 from kleor_dist.schema.spellings import category_spelling
@@ -41,20 +42,14 @@ def encode_features(
         vectors, bad = read.as_vectors(lists := values_of(name), shape)
         expected = f"a list of {' x '.join(map(str, shape))} finite numbers"
         return vectors, (), [Fault(name, lists, bad, expected)]
-    features, columns, faults = np.empty((len(schema.columns), raw.rows)), [], []
+    features, columns = np.zeros((len(schema.columns), raw.rows)), []
+    ordered = [n for n, column in enumerate(schema.columns) if column.is_ordered]
+    features[ordered], faults = _ordered([schema.columns[n] for n in ordered], raw, schema, reading)
     for numbers, column in zip(features, schema.columns, strict=True):
-        values, spelling = values_of(column.name), _spelling(column, raw, schema, reading)
         categories = None
-        if column.kind is Kind.TEXT:
-            numbers[:] = 0
-        elif column.is_category:
-            numbers[:], categories = _categories(values, spelling)
-        else:
-            parsed = parse(values, spelling)
-            if not (spelling.decimal or spelling.decimal_commas):  # Others have decimal points.
-                parsed.forms[parsed.forms == Form.DECIMAL_COMMA] = Form.UNSURE
-            numbers[:] = parsed.numbers
-            faults.append(_fault(column, values, parsed, reading))
+        if column.is_category:
+            spelling = _spelling(column, raw, schema, reading)
+            numbers[:], categories = _categories(values_of(column.name), spelling)
         columns.append(BatchColumn(column.name, categories=categories))
     texts = {n: texts_of(c.name) for n, c in enumerate(schema.columns) if c.kind is Kind.TEXT}
     rows = np.ascontiguousarray(features.T, object if texts else float)
@@ -80,12 +75,32 @@ def encode_metadata(
             unreadable = ~parsed.having(*READABLE[column.kind], *ABSENT)
             numbers[column.name] = np.ma.MaskedArray(parsed.numbers, unreadable)
         spellings, positions = _spellings(values, spelling)
-        encoded[column.name] = np.array(spellings, str)[positions]
+        encoded[column.name] = as_text(object_array(spellings)[positions])
     return encoded, numbers
 
 
+def _ordered(
+    columns: list[Column], raw: RawBatch, schema: Schema, reading: Reading
+) -> tuple[np.ndarray, list[Fault]]:
+    """(columns, rows) of numbers, dates and times."""
+    if not columns:
+        return np.empty((0, raw.rows)), []
+    names = [require_name(column.name, raw.columns, raw.origin.name) for column in columns]
+    values = [read.to_arrow(raw.columns[name]) for name in names]
+    spellings = [_spelling(column, raw, schema, reading) for column in columns]
+    forms, numbers = parse_columns(values, spellings)
+    if not (spellings[0].decimal or spellings[0].decimal_commas):  # Others have decimal points.
+        forms[forms == Form.DECIMAL_COMMA] = Form.UNSURE
+    is_plain = ((forms == Form.NUMBER) & (np.abs(numbers) <= MAX_MAGNITUDE)).all(axis=1)
+    return numbers, [
+        _fault(column, read.plain(values[n]), Parsed(forms[n], numbers[n]), reading)
+        for n, column in enumerate(columns)
+        if not (column.kind is Kind.NUMBER and is_plain[n])
+    ]
+
+
 def _spelling(column: Column, raw: RawBatch, schema: Schema, reading: Reading) -> Spelling:
-    spelling = Spelling.of(column.name, reading)._replace(decimal_commas=schema.decimal_commas)
+    spelling = Spelling.of(column.name, reading, decimal_commas=schema.decimal_commas)
     if reading.decimal == "," and reading.decimal_is_inherited and raw.delimiter in ("", ","):
         # Such queries seldom come from the program that wrote the cases, so 3.750 is in doubt.
         return spelling._replace(decimal=None, decimal_commas=True)

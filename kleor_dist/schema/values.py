@@ -75,6 +75,14 @@ def distinct(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return pa.concat_arrays([spellings, pa.array([""], spellings.type)]), positions
 
 
+def may_be_lists(raw: Raw) -> bool:
+    """Quickly, where a column is plainly of numbers, or of text without a bracket."""
+    values = to_arrow(raw)
+    if pa.types.is_large_string(values.type):
+        return b"[" in (values.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+    return not pa.types.is_primitive(values.type)
+
+
 def vector_shape(values: pa.Array, *, named: bool = True) -> tuple[int, ...] | None:
     """The commonest shape of a column's lists of numbers; None if it holds no such thing.
 

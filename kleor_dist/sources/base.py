@@ -79,6 +79,10 @@ class Survey(NamedTuple):
 class Reader(Protocol):
     """One open file or frame, in some format."""
 
+    @property
+    def stride(self) -> int:
+        """See `Survey`."""
+
     def survey(self) -> Survey: ...
 
     def batches(self, start: int, stop: int, step: int) -> Iterator[RawBatch]: ...
@@ -119,8 +123,8 @@ class Source(Protocol):
     def split(self, size: ShardSize, file: str, fingerprint: str, survey: Survey) -> Sequence[Part]:
         """Divide a file into tasks."""
 
-    def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
-        """None if the file no longer reaches so far."""
+    def fetch(self, file: str, shards: Sequence[slice]) -> Iterator[RawBatch | None]:
+        """The rows of some of a file's shards, in order. None if it no longer reaches so far."""
 
 
 @runtime_checkable
@@ -129,6 +133,16 @@ class HoldsImages(Protocol):
 
     def fetch_images(self, file: str, names: Sequence[str]) -> dict[str, Any]:
         """Each as a batch would have it: pixels, or a `Picture`."""
+
+
+def batches_at(reader: Reader, shards: Sequence[slice]) -> Iterator[RawBatch | None]:
+    """For `Source.fetch`. Of a file's shards, only the last can be shorter than the others."""
+    if reader.stride < WHOLE:
+        yield from (next(reader.batches(s.start, s.stop, s.stop - s.start), None) for s in shards)
+        return
+    batches = reader.batches(shards[0].start, shards[-1].stop, shards[0].stop - shards[0].start)
+    for shard in shards:
+        yield next((raw for raw in batches if raw.origin.offset >= shard.start), None)
 
 
 def without_images(reading: Reading) -> Reading:

@@ -8,7 +8,7 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.checks import as_array
 from kleor_dist.schema.reading import Reading
-from kleor_dist.sources.base import WHOLE, Extent, ShardSize, Survey, without_images
+from kleor_dist.sources.base import WHOLE, Extent, ShardSize, Survey, batches_at, without_images
 from kleor_dist.sources.formats.arrays import NamedArrays
 
 if TYPE_CHECKING:
@@ -54,8 +54,8 @@ class CustomSource:
     ) -> Sequence["CustomPart"]:
         return [CustomPart(extent, self) for extent in survey.extents(size, file, fingerprint)]
 
-    def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
-        return next(self.open(file, self.reading).batches(start, stop, stop - start), None)
+    def fetch(self, file: str, shards: Sequence[slice]) -> Iterator[RawBatch | None]:
+        return batches_at(self.open(file, self.reading), shards)
 
     def open(self, name: str, reading: Reading) -> "NamedArrays | FrameReader":
         content = self.own.read(name)

@@ -199,8 +199,11 @@ class DatasetSource:
     ) -> Sequence[DatasetPart]:
         return [DatasetPart(each, self._items) for each in survey.extents(size, file, fingerprint)]
 
-    def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
-        return _read(self._items, start, stop, self.reading) if stop <= len(self._items) else None
+    def fetch(self, file: str, shards: Sequence[slice]) -> Iterator[RawBatch | None]:
+        for start, stop in ((shard.start, shard.stop) for shard in shards):
+            yield (
+                _read(self._items, start, stop, self.reading) if stop <= len(self._items) else None
+            )
 
     def fetch_images(self, file: str, names: Sequence[str]) -> dict[str, Any]:
         present = [name for name in names if int(name) < len(self._items)]

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack, cast
 
 import numpy as np
@@ -15,7 +17,15 @@ from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.given import as_role_values, is_npy_path
 from kleor_dist.schema.reading import Reading
 from kleor_dist.sources import discovery
-from kleor_dist.sources.base import Extent, Part, Reader, ShardSize, Survey, without_images
+from kleor_dist.sources.base import (
+    Extent,
+    Part,
+    Reader,
+    ShardSize,
+    Survey,
+    batches_at,
+    without_images,
+)
 from kleor_dist.sources.changes import require_same, unchanged
 from kleor_dist.sources.folder_keys import open_with_keys
 from kleor_dist.sources.formats import ARRAYS, FORMATS, TABLES, is_image, open_reader, reader_format
@@ -89,19 +99,19 @@ class _Surveyor:
 class FilePart:
     extent: Extent
     storage: Storage
-    size: int  # as it was listed
+    size: int | None  # as it was listed; None if only the driver is to check the file
 
     def read(self, reading: Reading) -> Iterator[RawBatch]:
         extent, storage = self.extent, self.storage
-        storage.settle(extent.file)  # Before opening, which reads ahead.
-        with (
-            unchanged({extent.file: self.size}, lambda: {extent.file: self._describe()}),
-            open_with_keys(storage, extent.file, reading) as reader,
-        ):
+        with ExitStack() as stack:
+            if self.size is not None:
+                storage.settle(extent.file)  # Before opening, which reads ahead.
+                describe = partial(describe_file, storage, extent.file)
+                stack.enter_context(
+                    unchanged({extent.file: self.size}, lambda: {extent.file: describe()})
+                )
+            reader = stack.enter_context(open_with_keys(storage, extent.file, reading))
             yield from reader.batches(extent.start, extent.stop, extent.shard_rows)
-
-    def _describe(self) -> FileInfo:
-        return describe_file(self.storage, self.extent.file)
 
 
 class FileSource:
@@ -136,7 +146,14 @@ class FileSource:
         if self._folder:
             return self._folder.split(size, file, fingerprint, survey)
         extents = survey.extents(size, file, fingerprint)
-        return [FilePart(each, self._storage, self._listed[file].size) for each in extents]
+        sizes: Sequence[int | None] = [self._listed[file].size] * len(extents)
+        if reader_format(file, self.reading) is FORMATS["zarr"] and len(extents) > 1:
+            # Checking one lists all its chunks, which is too slow to do for every part.
+            self._storage.settle(file)
+            sizes = [sizes[0], *[None] * (len(extents) - 1)]
+        return [
+            FilePart(each, self._storage, own) for each, own in zip(extents, sizes, strict=True)
+        ]
 
     def list(self) -> dict[str, str]:
         found = self._find()
@@ -178,9 +195,9 @@ class FileSource:
     def has(self, file: str) -> bool:
         return bool(self._storage.stat(file)) or not open_storage(f"{self._root}/{file}").is_empty()
 
-    def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
+    def fetch(self, file: str, shards: Sequence[slice]) -> Iterator[RawBatch | None]:
         with open_with_keys(self._storage, file, self.reading) as reader:
-            return next(reader.batches(start, stop, stop - start), None)
+            yield from batches_at(reader, shards)
 
     def fetch_images(self, file: str, names: Sequence[str]) -> dict[str, Any]:
         """Reads only these images of a file, or of a group of image files."""

@@ -43,6 +43,10 @@ class _WithKeys:
     keys: dict[str, str]
     reading: Reading
 
+    @property
+    def stride(self) -> int:
+        return self.reader.stride
+
     def survey(self) -> Survey:
         found = self.reader.survey()
         raw = RawBatch(Origin(""), 1, columns=self._columns(1), typed=False)

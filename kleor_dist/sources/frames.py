@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from kleor_dist.errors import InvalidInput
@@ -28,8 +29,9 @@ def to_table(frame: Any, name: str) -> pa.Table:
             return frame.with_format("arrow")[:]
         if hasattr(frame, "iloc"):
             levels = [level for level in frame.index.names if level not in (None, *frame.columns)]
-            columns = [*frame.items(), *((n, frame.index.get_level_values(n)) for n in levels)]
-            table = pa.table([to_arrow(each) for _, each in columns], [str(n) for n, _ in columns])
+            columns = [*_columns_of(frame), *map(frame.index.get_level_values, levels)]
+            names = [*frame.columns.tolist(), *levels]
+            table = pa.table(list(map(to_arrow, columns)), list(map(str, names)))
             return table.replace_schema_metadata({_INDEX: "\0".join(map(str, levels))})
         if isinstance(frame, list | tuple):
             keys = {key: None for record in frame for key in record}
@@ -39,6 +41,15 @@ def to_table(frame: Any, name: str) -> pa.Table:
         return frame if isinstance(frame, pa.Table) else pa.table(frame)
     except (pa.ArrowException, ValueError, TypeError, AttributeError) as error:
         raise InvalidInput(f"{name} cannot be read as a table: {error}") from error
+
+
+def _columns_of(frame: Any) -> list[Any]:
+    """A wide frame's floats are taken as one block, as pandas is slow to hand out each column."""
+    in_block = (frame.dtypes == np.float64).to_numpy() & (frame.shape[1] > max(len(frame), 64))
+    if not in_block.any():
+        return [column for _, column in frame.items()]
+    floats = iter(np.ascontiguousarray(frame.iloc[:, in_block].to_numpy().T))
+    return [next(floats) if own else frame.iloc[:, n] for n, own in enumerate(in_block.tolist())]
 
 
 class FrameReader(TableReader):
@@ -117,7 +128,10 @@ class FrameSource:
                 parts.append(FramePart(moved, rows))
         return parts
 
-    def fetch(self, file: str, start: int, stop: int) -> RawBatch | None:
+    def fetch(self, file: str, shards: Sequence[slice]) -> Iterator[RawBatch | None]:
+        return (self._fetch(shard.start, shard.stop) for shard in shards)
+
+    def _fetch(self, start: int, stop: int) -> RawBatch | None:
         tables = [
             to_table(piece.compute() if is_lazy(piece) else piece, _NAME).slice(
                 max(0, start - first), stop - max(start, first)

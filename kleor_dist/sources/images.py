@@ -17,7 +17,7 @@ from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.checks import Origin
 from kleor_dist.schema.profiles import merge, profile_of
 from kleor_dist.schema.reading import Reading
-from kleor_dist.sources.base import Survey
+from kleor_dist.sources.base import WHOLE, Survey
 
 ANY_SIZE = (0, 0, 3)
 _SURVEY_IMAGES = 1024
@@ -53,6 +53,7 @@ class Images:
     first: int = 0  # the row of the first entry
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # that fields declare
     reads_at_once: bool = False  # Each read is slow, and threads may share the work.
+    stride = WHOLE
 
     def settled_shape(self) -> tuple[int, ...]:
         """The shape asked for, with the first readable image's lengths where none were."""

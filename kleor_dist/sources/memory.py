@@ -65,8 +65,8 @@ class ArraySource:
             blocks = [array[extent.start : extent.stop] for extent in extents]
         return tuple(map(ArrayPart, extents, blocks))
 
-    def fetch(self, file: str, start: int, stop: int) -> RawBatch:
-        return _batch(self._array[start:stop], start)
+    def fetch(self, file: str, shards: Sequence[slice]) -> Iterator[RawBatch | None]:
+        return (_batch(self._array[shard], shard.start) for shard in shards)
 
 
 def _batch(rows: Any, start: int) -> RawBatch:

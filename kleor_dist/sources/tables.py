@@ -9,17 +9,18 @@ from typing import Any
 import pyarrow as pa
 from msgspec.structs import replace
 
+from kleor_dist.execution.pools import overlapped
 from kleor_dist.schema.batches import RawBatch
 from kleor_dist.schema.checks import Origin
 from kleor_dist.schema.profiles import Profile, merge, profile_of
 from kleor_dist.schema.reading import Choice, Reading
-from kleor_dist.schema.values import plain, to_arrow, vector_shape
+from kleor_dist.schema.values import may_be_lists, plain, to_arrow, vector_shape
 from kleor_dist.sources.base import WHOLE, Survey
 from kleor_dist.sources.hugging_face import as_names
 from kleor_dist.threads import cached_property
 
 CHUNK_ROWS = 2048
-_SURVEY_VALUES = 2**21  # in one batch
+_SURVEY_VALUES = 2**20  # in one batch
 
 
 class TableReader(ABC):
@@ -68,9 +69,10 @@ class TableReader(ABC):
             if not self.reading.for_classifier:  # It is then given the lists.
                 choice = choice._replace(for_classifier={})
         step = max(CHUNK_ROWS, _SURVEY_VALUES // (len(choice.columns) + len(choice.roles) + 1))
-        for raw in self._batches(choice, 0, WHOLE, step):
-            profiles.append(profile_of(raw, self.reading))
-            rows += raw.rows
+        batches = self._batches(choice, 0, WHOLE, step)
+        for count, found in overlapped(self._counted, batches, 2):
+            profiles.append(found)
+            rows += count
         profile = replace(merge(profiles), left_out=choice.left_out, notes=tuple(choice.notes))
         return Survey(rows, profile, stride=self.stride)
 
@@ -82,13 +84,20 @@ class TableReader(ABC):
         names = [name.strip() for name in self.header()]
         return self.reading.choose(names, self.name, table=True, row_names=self.row_names())
 
+    def _counted(self, raw: RawBatch) -> tuple[int, Profile]:
+        return raw.rows, profile_of(raw, self.reading)
+
     def _first_vectors(self) -> RawBatch | None:
         choice = self._choice
         features = {n: own for n, own in choice.columns.items() if n not in self.reading.metadata}
         trial = choice._replace(roles={}, columns=features, for_classifier={})
         for raw in self._batches(trial, 0, CHUNK_ROWS, CHUNK_ROWS):
             shape_of = partial(vector_shape, named=bool(self.reading.features))
-            if lists := {n: each for n, each in raw.columns.items() if shape_of(plain(each))}:
+            if lists := {
+                n: each
+                for n, each in raw.columns.items()
+                if may_be_lists(each) and shape_of(plain(each))
+            }:
                 return RawBatch(raw.origin, raw.rows, columns=lists)
         return None
 

@@ -1,27 +1,33 @@
 """One version of a store, looked up by row."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TypeVar, cast
+from itertools import groupby, starmap
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
 
+from kleor_dist.arrays import as_text
 from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.schema.features import to_values
 from kleor_dist.schema.records import Kind, Vocabulary
 from kleor_dist.store.classes import count_classes, named_classes, read_labels, with_counts
 from kleor_dist.store.fs import FileInfo, Storage
 from kleor_dist.store.fs.disk import Disk
-from kleor_dist.store.manifest import BuildReport, Contents, Manifest, Shard, StoredArray
+from kleor_dist.store.manifest import TEXT, BuildReport, Contents, Manifest, Shard, StoredArray
 from kleor_dist.store.reruns import last_run
 from kleor_dist.store.versions import reading_version, reopen_manifest
-from kleor_dist.store.zarr_arrays import read_array
+from kleor_dist.store.zarr_arrays import read_array, read_text
 from kleor_dist.threads import cached_property
 
 Keys = TypeVar("Keys", bound=np.ndarray)
+Wanted = tuple[Shard, np.ndarray]  # some offsets in it
 Picker = Callable[[Shard, np.ndarray], np.ndarray]
+FilePicker = Callable[[Sequence[Wanted]], list[np.ndarray]]
+
+_KEPT_TEXT_BYTES = 2**28
 
 
 class Catalog:
@@ -47,6 +53,11 @@ class Catalog:
 
     @cached_property
     def _checked(self) -> dict[str, FileInfo | None]:
+        return {}
+
+    @cached_property
+    def _texts(self) -> dict[tuple[str, FileInfo], Any]:
+        """Decoded, as a stored array of text can only be read from its start."""
         return {}
 
     def __len__(self) -> int:
@@ -87,6 +98,22 @@ class Catalog:
         self._checked[path] = info
         return values
 
+    def take(self, array: StoredArray, offsets: np.ndarray) -> np.ndarray:
+        """Text comes as objects, as one long value would otherwise widen them all."""
+        if array.dtype != TEXT:
+            return self.read(array).take(offsets)
+        import pyarrow as pa
+
+        path, kept = array.chunk.path, self._texts
+        with self.reading():
+            info = self.storage.stat(path) if isinstance(self.storage, Disk) else None
+            if info is None or (texts := kept.get((path, info))) is None:
+                texts = pa.array(read_text(self.storage, array), pa.large_string())
+                if sum(each.nbytes for each in list(kept.values())) > _KEPT_TEXT_BYTES:
+                    kept.clear()
+                kept.update({(path, info): texts} if info else {})
+        return np.asarray(texts.take(offsets))
+
     def as_rows(self, rows: npt.ArrayLike, name: str) -> np.ndarray:
         numbers = np.asarray(rows)
         if numbers.size and (
@@ -99,10 +126,17 @@ class Catalog:
 
     def gather(self, rows: npt.ArrayLike, pick: Picker) -> np.ma.MaskedArray:
         """What `pick` gives for each row, from its shard and offsets; masked where a row is -1."""
+        return self.gather_by_file(rows, lambda wanted: list(starmap(pick, wanted)))
+
+    def gather_by_file(self, rows: npt.ArrayLike, pick: FilePicker) -> np.ma.MaskedArray:
+        """As `gather`, where `pick` is given all that is wanted of one source file at once."""
         numbers = self.as_rows(rows, "Rows")
-        flat = numbers.ravel()
-        pieces = [(places, pick(shard, offsets)) for shard, places, offsets in self.by_shard(flat)]
-        samples = [values for _, values in pieces] or [pick(self.first_shard, flat[:0])]
+        flat, pieces = numbers.ravel(), list[tuple[np.ndarray, np.ndarray]]()
+        for _, same_file in groupby(self.by_shard(flat), lambda each: each[0].file):
+            shards, places_of_each, offsets = zip(*same_file, strict=True)
+            picked = pick(list(zip(shards, offsets, strict=True)))
+            pieces += zip(places_of_each, picked, strict=True)
+        samples = [values for _, values in pieces] or pick([(self.first_shard, flat[:0])])
         shape, dtype = samples[0].shape[1:], np.result_type(*{each.dtype for each in samples})
         gathered = np.ma.MaskedArray(np.zeros((len(flat), *shape), dtype), mask=True)
         for places, values in pieces:
@@ -153,7 +187,7 @@ class Catalog:
 
     def metadata(self, rows: npt.ArrayLike) -> dict[str, np.ma.MaskedArray]:
         def pick(position: int, kind: Kind, shard: Shard, offsets: np.ndarray) -> np.ndarray:
-            stored = self.read(shard.metadata[position]).take(offsets)
+            stored = self.take(shard.metadata[position], offsets)
             missing = stored == "" if kind is Kind.TEXT else np.isnan(stored)
             return np.ma.MaskedArray(to_values(stored, kind), missing)
 
@@ -163,7 +197,10 @@ class Catalog:
         }
 
     def ids(self, rows: npt.ArrayLike) -> np.ma.MaskedArray:
-        return self.gather(rows, self._ids_in)
+        ids = self.gather(rows, self._ids_in)
+        if not ids.dtype.hasobject:
+            return ids
+        return np.ma.MaskedArray(as_text(ids.filled("")), ids.mask)
 
     def rows_of(self, ids: npt.ArrayLike) -> np.ndarray:
         """-1 for an id that no case has. Ids are matched by their spelling."""
@@ -185,7 +222,7 @@ class Catalog:
 
     def _ids_in(self, shard: Shard, offsets: np.ndarray) -> np.ndarray:
         if shard.ids:
-            return self.read(shard.ids).take(offsets)
+            return self.take(shard.ids, offsets)
         in_file = offsets + shard.offset
         return np.strings.add(f"{shard.file}:", in_file.astype(str)) if shard.file else in_file
 

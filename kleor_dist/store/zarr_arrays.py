@@ -33,9 +33,9 @@ def group_metadata(**attributes: object) -> bytes:
 
 
 def encode_array(group: str, array: np.ndarray) -> EncodedArray:
-    """`array` holds numbers, booleans or NumPy text, and at least one element."""
+    """`array` holds numbers, booleans or text, and at least one element."""
     chunk: Chunk
-    if array.dtype.kind == "U":
+    if array.dtype.kind in "UO":
         from numcodecs import VLenUTF8
 
         dtype, fill, codec = TEXT, "", {"name": "vlen-utf8", "configuration": {}}
