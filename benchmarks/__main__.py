@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks import timing, workloads
 
 MODULES = {
-    "search": ["headlines", "shapes", "methods"],
+    "search": ["headlines", "other_peers", "shapes", "methods"],
     "hard_shapes": ["hard_shapes"],
     "growth": [
         "tiny_files",

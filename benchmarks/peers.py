@@ -11,6 +11,7 @@ from benchmarks.timing import seconds
 
 _METRICS = {"manhattan": faiss.METRIC_L1, "chebyshev": faiss.METRIC_Linf}
 _EUCLIDEAN = ("euclidean", "cosine")
+_BREADTHS = 10, 15, 20, 30, 40, 50, 60, 80, 100, 130, 160, 200, 300, 500
 
 
 class Faiss:
@@ -93,6 +94,47 @@ def fastest_faiss(cases, classes, distance, queries, targets, k, method="sim-mis
         if taken < best_time:
             best_time, best = taken, peer
     return best
+
+
+class KdTree(Faiss):
+    """SciPy's, for few features: a tree for each class, on all cores."""
+
+    def __init__(self, cases, classes):
+        super().__init__(cases, classes)
+        self.name = "`cKDTree`"
+
+    def _index(self, cases):
+        from scipy.spatial import cKDTree
+
+        return cKDTree(cases)
+
+    def _search(self, key, points, k):
+        distances, found = self._indexes[key].query(points, [*range(1, k + 1)], workers=-1)
+        return distances.astype(np.float32), found
+
+
+class SymphonyQG(Faiss):
+    """An approximate graph index for each class, searched no wider than 99% right answers need."""
+
+    def __init__(self, cases, classes, queries, targets, k, right_rows):
+        built = seconds(partial(super().__init__, cases, classes))
+        for self._breadth in _BREADTHS:
+            share = (self.explain(queries, targets, k) == right_rows).all(axis=1).mean()
+            if share >= 0.99:
+                break
+        self.name = "SymphonyQG"
+        self.note = f"{share:.1%} right at `ef_search` {self._breadth}; it builds for {built:.0f} s"
+
+    def _index(self, cases):
+        from rabitqlib import SymqgIndex
+
+        index = SymqgIndex(cases.shape[1], seed=0)
+        index.add(cases)
+        return index
+
+    def _search(self, key, points, k):
+        found, distances = self._indexes[key].search(points, k, self._breadth, num_threads=0)
+        return distances, found
 
 
 class CompiledScan:

@@ -9,7 +9,7 @@ import numpy as np
 
 import kleor_dist as kd
 from benchmarks import timing, workloads
-from benchmarks.peers import CompiledScan, fastest_faiss
+from benchmarks.peers import CompiledScan, KdTree, SymphonyQG, fastest_faiss
 from benchmarks.synthetic import synthetic
 from tests.oracle import assert_same, brute_force
 
@@ -23,6 +23,7 @@ class Line(NamedTuple):
     k: int = 5
     method: str = "global-sim"
     distance: str | float = "euclidean"
+    peer: type | None = None  # by default, FAISS
 
 
 def first(name, rows=None):
@@ -44,8 +45,8 @@ def skewed():
     return data._replace(classes=cases.astype(int), query_classes=queries.astype(int))
 
 
-def far():
-    data = SUBSET()
+def far(rows):
+    data = first("latent", rows)()
     shifts = np.random.default_rng(0).standard_normal(data.queries.shape, np.float32)
     return data._replace(queries=data.queries + 30 * data.cases.std() * shifts)
 
@@ -78,7 +79,8 @@ SHAPES = [
     Line("subset, k = 100", SUBSET, k=100),
     Line("text, Sim-Miss, k = 100", first("text"), k=100, method="sim-miss"),
     Line("subset, one class has 99%", skewed),
-    Line("subset, far queries", far),
+    Line("subset, far queries", partial(far, 100_000)),
+    Line("latent, far queries", partial(far, 1_000_000)),
     Line("subset, half are copies", partial(duplicated, 50_000)),
     Line("subset, half are copies of 10 cases", partial(duplicated, 10)),
     Line("latent, 1,000 rows", first("latent", 1000)),
@@ -90,6 +92,13 @@ SHAPES = [
     Line("noise, 4,096 features, 500 queries", MADE(50_000, 4096, 2, noise=True), 500),
     Line("noise, 16 features", MADE(200_000, 16, 2, noise=True)),
     Line("synthetic, 4,096 features, 500 queries", MADE(100_000, 4096), 500),
+]
+OTHER_PEERS = [
+    Line("latent", LATENT, peer=SymphonyQG),
+    Line("pixels", first("pixels"), peer=SymphonyQG),
+    Line("noise, 3 features", MADE(1_000_000, 3, 2, noise=True), peer=KdTree),
+    Line("synthetic, 3 features", MADE(1_000_000, 3), peer=KdTree),
+    Line("synthetic, 8 features", MADE(200_000, 8), peer=KdTree),
 ]
 METHODS = [
     *(
@@ -124,13 +133,21 @@ def measure(line):
         sample = queries[:CHECKED], targets[:CHECKED]
         expected = brute_force(cases, classes, *sample, distance=distance, **options)
         assert_same(ours(), expected, slice(CHECKED))
-        peer = fastest_faiss(cases, classes, distance, queries, targets, **options)
+        if line.peer is SymphonyQG:
+            right_rows = ours(method="sim-miss").rows
+            peer = SymphonyQG(cases, classes, queries, targets, line.k, right_rows)
+        elif line.peer:
+            peer = line.peer(cases, classes)
+        else:
+            peer = fastest_faiss(cases, classes, distance, queries, targets, **options)
         if line.method == "attr-sim":
             peer = CompiledScan(peer, cases, classes)
         theirs = partial(peer.explain, queries, targets, **options)
         times = timing.take_turns(ours, theirs, turns=1 if line.queries > 10_000 else 5)
     note = f"build {build_time:.1f} s, first call {first_time:.2f} s, {peak[0] / 2**20:,.0f} MiB"
-    timing.compare(line.name, *times, peer.name, note if line in HEADLINES else "")
+    timing.compare(
+        line.name, *times, peer.name, note if line in HEADLINES else getattr(peer, "note", "")
+    )
 
 
 def measure_all(lines, folder, part=""):
@@ -143,4 +160,6 @@ def measure_all(lines, folder, part=""):
             measure(line)
 
 
-headlines, shapes, methods = (partial(measure_all, each) for each in (HEADLINES, SHAPES, METHODS))
+headlines, other_peers, shapes, methods = (
+    partial(measure_all, each) for each in (HEADLINES, OTHER_PEERS, SHAPES, METHODS)
+)

@@ -7,7 +7,6 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -72,15 +71,15 @@ class cached_property(Generic[Value]):  # noqa: N801
         return value
 
 
-def work_until(abandoned: threading.Event) -> None:
-    """Call in a new thread. Ctrl-C reaches only the main one, which then sets the event."""
-    _own.abandoned = abandoned
+def watch_with(check: Callable[[], None]) -> None:
+    """`check` raises once nobody waits for this thread's work. Ctrl-C reaches only the main one."""
+    _own.check = check
 
 
 def stop_if_abandoned() -> None:
     """Long work calls this several times a second."""
-    if (abandoned := getattr(_own, "abandoned", None)) and abandoned.is_set():
-        raise CancelledError
+    if check := getattr(_own, "check", None):
+        check()
 
 
 _own = threading.local()

@@ -9,21 +9,21 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
 import cloudpickle
 import dask.config
 from dask.utils import funcname, parse_timedelta
-from distributed import Client, Future, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker, Reschedule, as_completed
 
 from kleor_dist import __version__
 from kleor_dist.errors import CUSTOM_LAYER_ADVICE, ClusterError, InvalidInput, KleorError
 from kleor_dist.execution import host
 from kleor_dist.execution.runners import WORKER_WAIT, Result, Worker, threads_of
 from kleor_dist.store.fs import Storage, open_storage
-from kleor_dist.threads import Lock
+from kleor_dist.threads import Lock, watch_with
 
 _TASKS_PER_THREAD = 2
 _POLL_SECONDS = 0.25
@@ -224,4 +224,14 @@ def _run_pickled(payload: bytes, version: str, store_url: str | None, crowding: 
         raise InvalidInput(
             f"A worker lacks the projection's code: {error}. {CUSTOM_LAYER_ADVICE}"
         ) from error
-    return task()
+    worker = host.dask_worker()
+    watch_with(partial(_stop_if_cancelled, worker.state.tasks[worker.get_current_task()]))
+    try:
+        return task()
+    finally:
+        watch_with(lambda: None)
+
+
+def _stop_if_cancelled(task: Any) -> None:
+    if task.state == "cancelled":
+        raise Reschedule  # No error, so Dask runs it again if it turns out to be wanted.

@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from kleor_dist.execution import host
 from kleor_dist.execution.progress import progress
 from kleor_dist.store.fs import Storage
-from kleor_dist.threads import work_until
+from kleor_dist.threads import watch_with
 
 Result = TypeVar("Result")
 WORKER_WAIT = "kleor.worker-wait"  # Dask's setting for how long a cluster may have no worker.
@@ -67,7 +67,12 @@ class InProcess:
             yield from enumerate(task() for task in tasks)
             return
         abandoned = threading.Event()
-        pool = ThreadPoolExecutor(self._threads, "kleor", work_until, (abandoned,))
+
+        def check() -> None:
+            if abandoned.is_set():
+                raise CancelledError
+
+        pool = ThreadPoolExecutor(self._threads, "kleor", watch_with, (check,))
         try:
             numbers = {pool.submit(task): number for number, task in enumerate(tasks)}
             for future in as_completed(numbers):

@@ -12,6 +12,8 @@ from kleor_dist.limits import require_count
 # Dask always serves plain HTTP beside its own protocol, by default on all interfaces.
 DASHBOARD_ADDRESS = "127.0.0.1:0"
 _MAX_LOCAL_WORKERS = 1024
+# A terminal sends it to the workers too, and each would print a traceback. We close them instead.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
@@ -76,6 +78,7 @@ def _cpu_cluster(workers: int) -> Any:
         n_workers=workers,
         threads_per_worker=max(1, host.cores() // workers),
         memory_limit=host.memory_bytes() // workers,
+        preload=[_IGNORE_CTRL_C],
         **closed_cluster_options(),
     )
 

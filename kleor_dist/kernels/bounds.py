@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from kleor_dist.kernels.compiling import inlined, reordered
+from kleor_dist.kernels.compiling import inlined
 from kleor_dist.kernels.distance_names import COSINE, EUCLIDEAN
 from kleor_dist.kernels.metrics import Metric
-from kleor_dist.kernels.partition import BOX_WIDTH
 
 MAX_SKETCH_WIDTH = 8192
 
@@ -58,17 +57,6 @@ def reach(metric: Metric, limit: float, known_gap: float, scale: float, slack: f
     else:
         radius -= known_gap
     return min(radius * scale + slack, LONGEST_REACH) * (1 + FLOAT32_MARGIN)
-
-
-@reordered
-def box_floor(low: np.ndarray, high: np.ndarray, leading: np.ndarray, probe: int) -> np.float32:
-    """Step 3: the squared distance to a box from a probe, which is a column of `leading`."""
-    floor = np.float32(0)
-    for axis in range(BOX_WIDTH):
-        value = leading[axis, probe]
-        gap = value - min(max(value, low[axis]), high[axis])
-        floor += gap * gap
-    return floor
 
 
 @inlined

@@ -3,6 +3,7 @@
 import pickle
 import uuid
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,16 @@ from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
 from kleor_dist.arrays import digest
+from kleor_dist.log import log
 
 _SOURCES = digest(*(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+
+
+@cache
+def _announce_compiling() -> None:
+    log.warning(
+        "Compiling for this machine, which takes about ten seconds; later runs start at once."
+    )
 
 
 class KernelCache(FunctionCache):  # type: ignore[misc]
@@ -29,6 +38,7 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
             )
             if checksum == digest(payload).encode():
                 return self._impl.rebuild(context, pickle.loads(payload))
+        _announce_compiling()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

@@ -81,6 +81,16 @@ def distance(metric: Metric, a: np.ndarray, a_norm: float, b: np.ndarray, b_norm
 
 
 @inlined
+def two_euclidean_distances(case: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
+    """As `distance`, outside a table. A sum waits for each of its terms, so a second is free."""
+    to_a = to_b = 0.0
+    for i in range(len(case)):
+        to_a += squared(np.float64(case[i]) - np.float64(a[i]))
+        to_b += squared(np.float64(case[i]) - np.float64(b[i]))
+    return math.sqrt(to_a), math.sqrt(to_b)
+
+
+@inlined
 def nearer_features(metric: Metric, case: np.ndarray, query: np.ndarray, nun: np.ndarray) -> int:
     """Attr-Sim's count: the features in which the case is nearer the query than the NUN is."""
     count = 0

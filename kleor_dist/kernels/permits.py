@@ -61,3 +61,12 @@ def may_take(permits: Permits, probe: int, ranks: np.ndarray, case: int) -> bool
         rank = ranks[case, column]
         allowed &= (permits.lows[column, probe] <= rank) & (rank <= permits.highs[column, probe])
     return allowed
+
+
+@inlined
+def may_visit(permits: Permits, probe: int, cell: int) -> bool:
+    allowed, ends = True, permits.listing.cell_ranks
+    for column in range(len(permits.lows)):
+        lowest = max(permits.lows[column, probe], ends[cell, column, 0])
+        allowed &= lowest <= min(permits.highs[column, probe], ends[cell, column, 1])
+    return allowed

@@ -6,7 +6,13 @@ import numpy as np
 
 from kleor_dist.kernels import bounds, estimates
 from kleor_dist.kernels.compiling import called, inlined
-from kleor_dist.kernels.distances import distance, nearer_features
+from kleor_dist.kernels.distance_names import EUCLIDEAN
+from kleor_dist.kernels.distances import (
+    distance,
+    is_table,
+    nearer_features,
+    two_euclidean_distances,
+)
 from kleor_dist.kernels.sweeps import ANCHOR, QUERY, Best, Sweep
 
 
@@ -44,12 +50,11 @@ def appraise(sweep: Sweep, probe: int, position: int) -> Offer:
     if row < 0 or row == sweep.excluded[probe]:
         return Offer(0, 0.0, row, -1.0)
     count = _count(sweep, probe, position) if sweep.counting else 1
-    offer = Offer(count, _distance(sweep, ANCHOR, probe, position), row, -1.0)
     limits = sweep.probes.limits
-    if len(limits) == 1 or not _precedes(offer, _offer_at(sweep.best, probe, 0)):
-        return offer
-    to_query = _distance(sweep, QUERY, probe, position)
-    return Offer(count * (to_query < limits[QUERY, probe]), offer.distance, row, to_query)
+    if len(limits) == 1:
+        return Offer(count, _distance(sweep, ANCHOR, probe, position), row, -1.0)
+    to_anchor, to_query = _both_distances(sweep, probe, position)
+    return Offer(count * (to_query < limits[QUERY, probe]), to_anchor, row, to_query)
 
 
 @inlined
@@ -135,6 +140,16 @@ def _distance(sweep: Sweep, side: int, probe: int, position: int) -> float:
         sweep.probes.features[side][probe],
         sweep.probes.norms[side][probe],
     )
+
+
+@inlined
+def _both_distances(sweep: Sweep, probe: int, position: int) -> tuple[float, float]:
+    if sweep.metric.power == EUCLIDEAN and not is_table(sweep.metric):
+        anchors, queries = sweep.probes.features
+        return two_euclidean_distances(
+            sweep.cases.features[position], anchors[probe], queries[probe]
+        )
+    return _distance(sweep, ANCHOR, probe, position), _distance(sweep, QUERY, probe, position)
 
 
 @inlined

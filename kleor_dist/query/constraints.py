@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kleor_dist.arrays import as_text, object_array
 from kleor_dist.errors import InvalidInput
 from kleor_dist.log import log
 from kleor_dist.query.options import ExplainOptions
@@ -99,10 +100,9 @@ def comparable(column: Column, values: np.ndarray, own: BatchColumn | None = Non
         from kleor_dist.schema.values import as_decimals
 
         return as_decimals(values.astype(float))
-    spellings, positions = np.unique(values.astype(str), return_inverse=True)
-    return np.array([category_spelling(each.strip()) for each in spellings.tolist()], str)[
-        positions
-    ]
+    texts = list(map(str, values.tolist()))
+    spelt = {text: category_spelling(text.strip()) for text in set(texts)}
+    return as_text(object_array(list(map(spelt.__getitem__, texts))))
 
 
 def _column(schema: Schema, option: str, name: str) -> Column:

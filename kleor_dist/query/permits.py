@@ -163,7 +163,7 @@ class QueryConstraints:
         from kleor_dist.schema.values import distinct, to_arrow
 
         spellings, positions = distinct(to_arrow(values))  # Far quicker than sorting text.
-        names = Ranked.of(comparable(column, np.array(spellings.to_pylist())))
+        names = Ranked.of(comparable(column, np.asarray(spellings)))
         return Ranked(names.distinct, names.ranks[positions])
 
     def _stored(self, column: Column, shard: Shard, offsets: np.ndarray) -> np.ndarray:

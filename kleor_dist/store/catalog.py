@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import numpy.typing as npt
 
-from kleor_dist.arrays import as_text
+from kleor_dist.arrays import as_text, object_array
 from kleor_dist.errors import InvalidInput, NotFound
 from kleor_dist.schema.features import to_values
 from kleor_dist.schema.records import Kind, Vocabulary
@@ -207,13 +207,14 @@ class Catalog:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        spelt = np.ma.asarray(ids, object).filled("").astype(str)
+        given = np.ma.asarray(ids, object).filled("")
+        spelt = as_text(object_array(list(map(str, given.flat)))).reshape(given.shape)
         wanted, positions = np.unique(spelt, return_inverse=True)
         rows, counts = np.full(len(wanted), -1), np.zeros(len(wanted), np.int64)
         for shard, first in zip(self.contents.shards, self.first_rows, strict=False):
             offsets = shard.eligible
             own = pa.array(self._ids_in(shard, offsets)).cast(pa.string())
-            places = pc.index_in(own, pa.array(wanted)).fill_null(-1).to_numpy()
+            places = pc.index_in(own, pa.array(wanted, pa.string())).fill_null(-1).to_numpy()
             rows[places[places >= 0]] = first + offsets[places >= 0]
             np.add.at(counts, places[places >= 0], 1)
         for name in wanted[counts > 1].tolist():

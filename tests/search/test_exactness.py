@@ -90,7 +90,7 @@ def test_full_codes_screen_what_sketches_cannot(store, distance, monkeypatch):
     queries = np.vstack([data.queries[:6], random.standard_normal((6, 300), np.float32) * 100])
     index = kd.build_index(cases, store, targets=data.classes, distance=distance)
     monkeypatch.setattr(full_codes, "PROBES_WORTH_CODING", 0)
-    monkeypatch.setattr(full_codes, "_code", coding := Mock(wraps=full_codes._code))
+    monkeypatch.setattr(full_codes, "full_codes_of", coding := Mock(wraps=full_codes.full_codes_of))
     for method in ("global-sim", "sim-miss"):
         result = Data(cases, data.classes, queries, data.targets).check(
             index, distance, k=3, method=method

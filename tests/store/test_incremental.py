@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import kleor_dist as kd
 from kleor_dist.errors import InvalidInput, NotFound, SourceChanged
-from kleor_dist.sources.files import FilePart
+from kleor_dist.sources import files
 from kleor_dist.store.fs.disk import Disk
 from tests.store.faults import interrupted
 from tests.store.world import QUERIES, World, cases_of
@@ -147,8 +147,8 @@ def test_gc_keeps_what_was_projected_with_given_targets(built):
 
 def test_a_worker_may_see_other_inodes_than_the_driver(world, monkeypatch):
     """As on a FUSE mount, or with a copy of the source on each node."""
-    describe = FilePart._describe
-    monkeypatch.setattr(FilePart, "_describe", lambda p: describe(p)._replace(fingerprint="node"))
+    describe = files.describe_file
+    monkeypatch.setattr(files, "describe_file", lambda *at: describe(*at)._replace(fingerprint="n"))
     world.check(world.build())
 
 

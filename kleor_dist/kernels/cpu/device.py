@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
-from kleor_dist.kernels.cpu.sweeper import OpenPartition, Sweeper
+from kleor_dist.kernels.cpu.open_partition import OpenPartition
+from kleor_dist.kernels.cpu.sweeper import Sweeper
 from kleor_dist.kernels.device import Device, PartitionRef
 from kleor_dist.kernels.ranking import Ranking
 
@@ -17,13 +19,17 @@ class Cpu:
         return nullcontext(Sweeper(ranking))
 
     def load(self, refs: Sequence[PartitionRef]) -> Iterator[tuple[PartitionRef, OpenPartition]]:
-        return ((ref, OpenPartition(ref, ref.open())) for ref in refs)
+        return ((ref, ref.derived(self.name, partial(_open, ref))) for ref in refs)
 
     def make_room(self) -> bool:
         return False
 
     def own_memory(self) -> None:
         return None
+
+
+def _open(ref: PartitionRef) -> OpenPartition:
+    return OpenPartition(ref.open())
 
 
 CPU: Device = Cpu()

@@ -12,12 +12,13 @@ from kleor_dist.arrays import aligned_empty, read_only
 from kleor_dist.kernels import bounds
 from kleor_dist.kernels.compiling import called, inlined, kernel
 from kleor_dist.kernels.cpu import sums
+from kleor_dist.kernels.cpu.boxes import BLOCK
 from kleor_dist.kernels.cpu.eligibility import Eligibility, is_eligible
 from kleor_dist.kernels.cpu.prefetch_queue import PrefetchQueue, drain, push, stints_worked
 from kleor_dist.kernels.cpu.slots import screening_side
 from kleor_dist.kernels.cpu.sums import LANES, ROWS
 from kleor_dist.kernels.cpu.vectors import lowest_bit
-from kleor_dist.kernels.cpu.visits import Visits, list_visitors
+from kleor_dist.kernels.cpu.visits import Visits, count_visitors
 from kleor_dist.kernels.distance_names import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN
 from kleor_dist.kernels.distances import is_category, is_table, table_gap
 from kleor_dist.kernels.metrics import RANGE, WEIGHT, Metric
@@ -58,11 +59,12 @@ def scan_cells(start: int, sweep: Sweep, visits: Visits, queue: PrefetchQueue, l
     sweep, visits, queue, lanes = by_reference((sweep, visits, queue, lanes))
     cell, until = start, stints_worked(sweep) + 1
     while cell < len(sweep.cells.classes) and stints_worked(sweep) < until:
-        count = list_visitors(visits, cell)
+        visitors = visits.visitors[cell % BLOCK, : count_visitors(visits, cell, start)]
+        count = len(visitors)
         for first in range(0, count, LANES):
             lanes.limits[:] = -np.inf
             for lane in range(min(LANES, count - first)):
-                _load(sweep, visits.visitors[first + lane], lanes, lane)
+                _load(sweep, visitors[first + lane], lanes, lane)
             _scan_cell(sweep, visits.eligibility, cell, queue, lanes)
         sweep.work[SCREENED] += count * (sweep.cells.starts[cell + 1] - sweep.cells.starts[cell])
         cell += 1

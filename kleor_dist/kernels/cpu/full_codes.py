@@ -16,7 +16,6 @@ from kleor_dist.kernels.embedding import manhattan_factors
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import Basis, Cells, Codes, Partition
 from kleor_dist.kernels.sketches import Sketches, sketch
-from kleor_dist.threads import Lock
 
 PROBES_WORTH_CODING = 128  # that each scan a whole partition
 
@@ -27,42 +26,36 @@ class FullCodes(NamedTuple):
     codes: Codes
 
 
-class FullCodesCache:
-    """Of one partition."""
-
-    def __init__(self) -> None:
-        self._made: FullCodes | None = None
-        self._demand, self._lock = 0.0, Lock()
-
-    def get(self, metric: Metric, partition: Partition, probes: float) -> FullCodes | None:
-        """None while it is cheaper to scan directly, as so many probes are about to."""
-        with self._lock:
-            self._demand += probes
-            if self._made is None and self._demand >= PROBES_WORTH_CODING:
-                self._made = _code(metric, partition)
-            return self._made
-
-
 def can_help(metric: Metric, basis: Basis) -> bool:
     axis_count, width = len(basis.axes), len(basis.origin)
     leaves_some_out = metric.power in (EUCLIDEAN, COSINE) and 0 < axis_count < width
     return width <= bounds.MAX_SKETCH_WIDTH and (metric.power == MANHATTAN or leaves_some_out)
 
 
-def full_sketch(basis: Basis, metric: Metric, features: np.ndarray, norms: np.ndarray) -> Sketches:
-    points, slacks = sketch(basis, metric, features, norms)
-    # A sum of gaps is at most the root of their number times their Euclidean length.
-    return Sketches(points, slacks * (points.shape[1] ** 0.5 if metric.power == MANHATTAN else 1))
+def full_sketch(
+    basis: Basis,
+    metric: Metric,
+    features: np.ndarray,
+    norms: np.ndarray,
+    out: Sketches | None = None,
+) -> Sketches:
+    out = sketch(basis, metric, features, norms, out)
+    if metric.power == MANHATTAN:  # A sum of gaps is at most that many times their length.
+        out.slacks[:] *= out.points.shape[1] ** 0.5
+    return out
 
 
-def _code(metric: Metric, partition: Partition) -> FullCodes:
+def full_codes_of(metric: Metric, partition: Partition) -> FullCodes:
     partition.check_all()
     basis, cases, no_axes = partition.basis, partition.cases, partition.basis.axes[:0]
     basis = basis._replace(axes=no_axes, error=np.array(bounds.sketch_error(no_axes)))
     if metric.power == MANHATTAN and metric.is_table:
         factors = manhattan_factors(metric, len(basis.origin))
         basis = basis._replace(factors=factors * (basis.factors if len(basis.factors) else 1))
-    sketches, order = full_sketch(basis, metric, *cases[:2]), np.arange(len(cases.norms))
+    sketches, order = (
+        full_sketch(basis, metric, cases.features, cases.norms),
+        np.arange(len(cases.norms)),
+    )
     cells, codes = boxed_cells(sketches, order, *map(np.array, partition.cells[:2]))
     if metric.power == MANHATTAN:
         cells = fill_manhattan_codes(sketches, cells, codes)

@@ -47,12 +47,12 @@ class HeadSlots(NamedTuple):
 
 
 def heads_of(cells: Cells, codes: Codes) -> Heads:
-    heads = new_heads(len(codes.tiles), len(cells.classes))
+    heads = _new_heads(len(codes.tiles), len(cells.classes))
     _fill_heads(cells, codes, heads)
     return heads
 
 
-def new_heads(tiles: int, cells: int) -> Heads:
+def _new_heads(tiles: int, cells: int) -> Heads:
     heads = Heads(
         aligned_empty((tiles, HEAD_WIDTH // 4, TILE_ROWS, 4), np.int8),
         aligned_empty((tiles, TILE_ROWS), np.int32),
@@ -60,6 +60,9 @@ def new_heads(tiles: int, cells: int) -> Heads:
     )
     heads.tiles[-1:] = heads.offsets[-1:] = 0
     return heads
+
+
+NO_HEADS = _new_heads(0, 0)
 
 
 @kernel

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kleor_dist.kernels.compiling import inlined, kernel
+from kleor_dist.kernels.cpu.boxes import BLOCK
 from kleor_dist.kernels.cpu.heads import Heads, HeadSlots, screen_heads
 from kleor_dist.kernels.cpu.prefetch_queue import PrefetchQueue, drain, stints_worked
-from kleor_dist.kernels.cpu.slots import SLOTS, Slots, new_slots, screen, tile_span
+from kleor_dist.kernels.cpu.slots import SLOTS, Slots, screen, thread_slots, tile_span
 from kleor_dist.kernels.cpu.survivors import queue_survivors
 from kleor_dist.kernels.cpu.vectors import count_bits
-from kleor_dist.kernels.cpu.visits import Visits, list_visitors
+from kleor_dist.kernels.cpu.visits import Visits, count_visitors
 from kleor_dist.kernels.partition import CELL_TILES, HEAD_WIDTH
 from kleor_dist.kernels.references import by_reference
 from kleor_dist.kernels.sweeps import SCREENED, Sweep
@@ -32,11 +33,12 @@ class Workspace(NamedTuple):
 
 def new_workspace(sweep: Sweep, heads: Heads, next_cost: float, *, sums_gaps: bool) -> Workspace:
     _, count, width = sweep.probes.points.shape
+    slots, other_slots = thread_slots(width, sums_gaps=sums_gaps)
     return Workspace(
         heads=heads,
         head_slots=HeadSlots.for_probes(count),
-        slots=new_slots(width, sums_gaps=sums_gaps),
-        other_slots=new_slots(width, sums_gaps=sums_gaps),
+        slots=slots,
+        other_slots=other_slots,
         tiles=np.empty(count + 1, np.int64),
         wanting=np.empty(CELL_TILES, np.int64),
         next_cost=next_cost,
@@ -53,14 +55,15 @@ def screen_cells(
     width = sweep.probes.points.shape[2]
     cell, until, saved_by_heads = start, stints_worked(sweep) + 1, 0.0
     while cell < len(sweep.cells.classes) and stints_worked(sweep) < until:
-        count = _admit_visitors(sweep, visits, cell, queue, space)
-        if len(space.heads.steps) and (saved_by_heads >= 0 or cell % _HEAD_TRIAL == 0):
+        visitors = visits.visitors[cell % BLOCK, : count_visitors(visits, cell, start)]
+        count = _admit_visitors(sweep, visits, cell, visitors, queue, space) if len(visitors) else 0
+        if count and len(space.heads.steps) and (saved_by_heads >= 0 or cell % _HEAD_TRIAL == 0):
             tiles = count * tile_span(sweep.cells, cell)[1]
-            count, kept_tiles = _screen_heads(sweep, cell, visits.visitors[:count], space)
+            count, kept_tiles = _screen_heads(sweep, cell, visitors[:count], space)
             saving = (tiles - kept_tiles) * width - tiles * HEAD_WIDTH
-            saved_by_heads = saved_by_heads / 2 + saving if tiles else saved_by_heads
+            saved_by_heads = saved_by_heads / 2 + saving
         for first in range(0, count, SLOTS):
-            batch = visits.visitors[first : min(first + SLOTS, count)]
+            batch = visitors[first : min(first + SLOTS, count)]
             _list_by_tile(space.tiles[first : first + len(batch)], space.wanting)
             surviving = 0
             for side in range(len(sweep.probes.limits)):
@@ -96,16 +99,21 @@ def screen_cells(
 
 @inlined
 def _admit_visitors(
-    sweep: Sweep, visits: Visits, cell: int, queue: PrefetchQueue, space: Workspace
+    sweep: Sweep,
+    visits: Visits,
+    cell: int,
+    visitors: np.ndarray,
+    queue: PrefetchQueue,
+    space: Workspace,
 ) -> int:
     rows, count = sweep.cells.starts[cell + 1] - sweep.cells.starts[cell], 0
     all_tiles = (1 << tile_span(sweep.cells, cell)[1]) - 1
-    for probe in visits.visitors[: list_visitors(visits, cell)]:
+    for probe in visitors:
         if queue.misses[probe] > space.allowances[probe]:
-            visits.stops[probe] = cell
+            visits.stops[probe] = min(cell, visits.stops[probe])
         else:
             space.allowances[probe] += rows * space.next_cost
-            visits.visitors[count], space.tiles[count] = probe, all_tiles
+            visitors[count], space.tiles[count] = probe, all_tiles
             count += 1
     sweep.work[SCREENED] += count * rows
     return count

@@ -1,7 +1,8 @@
 """Probes coded against a cell's centre, and their scores against its tiles."""
 
 import math
-from typing import NamedTuple
+import threading
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from kleor_dist.kernels.sweeps import ANCHOR, QUERY, Probes
 
 SLOTS = 62  # A set of slots is the bits of a positive int64.
 _PROBE_LEVELS = INSTRUCTIONS.signed_levels
+_KEPT_WIDTHS = 4
+_own = threading.local()
 
 
 class Slots(NamedTuple):
@@ -33,7 +36,17 @@ class Slots(NamedTuple):
     masks: np.ndarray  # (tiles, SLOTS) a bit for each survivor; likewise
 
 
-def new_slots(width: int, *, sums_gaps: bool) -> Slots:
+def thread_slots(width: int, *, sums_gaps: bool) -> tuple[Slots, Slots]:
+    """For each side. A thread uses them again, as a single query would notice making them."""
+    kept = vars(_own).setdefault("slots", {})
+    if (width, sums_gaps) not in kept:
+        if len(kept) == _KEPT_WIDTHS:
+            kept.clear()
+        kept[width, sums_gaps] = tuple(_new_slots(width, sums_gaps=sums_gaps) for _ in range(2))
+    return cast(tuple[Slots, Slots], kept[width, sums_gaps])
+
+
+def _new_slots(width: int, *, sums_gaps: bool) -> Slots:
     return Slots(
         sums_gaps=sums_gaps,
         sides=np.empty(SLOTS, np.int64),

@@ -1,8 +1,6 @@
 """One question on the processor. Each probe's visits are made by the cheapest pass that can."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,39 +9,26 @@ from kleor_dist.kernels import bounds, top_k
 from kleor_dist.kernels.basis import unsketched_columns
 from kleor_dist.kernels.compiling import for_each
 from kleor_dist.kernels.cpu import direct, full_codes, runs
+from kleor_dist.kernels.cpu.boxes import BLOCK
 from kleor_dist.kernels.cpu.eligibility import Eligibility
-from kleor_dist.kernels.cpu.heads import Heads, heads_of, new_heads
+from kleor_dist.kernels.cpu.heads import NO_HEADS, Heads
 from kleor_dist.kernels.cpu.lists import CaseList, measure_runs
+from kleor_dist.kernels.cpu.open_partition import OpenPartition
 from kleor_dist.kernels.cpu.prefetch_queue import new_queue
 from kleor_dist.kernels.cpu.scan import new_workspace, screen_cells
 from kleor_dist.kernels.cpu.sums import LANES
 from kleor_dist.kernels.cpu.visits import Visits, find_nearest_cells, mark_visits
-from kleor_dist.kernels.device import PartitionRef
 from kleor_dist.kernels.distance_names import CHEBYSHEV, EUCLIDEAN, MANHATTAN
 from kleor_dist.kernels.metrics import WEIGHT
-from kleor_dist.kernels.partition import BOX_WIDTH, HEAD_WIDTH, Basis, Partition
+from kleor_dist.kernels.partition import BOX_WIDTH, Basis
 from kleor_dist.kernels.permits import Permits
 from kleor_dist.kernels.ranking import Ranking
-from kleor_dist.kernels.sketches import Sketches, sketch
+from kleor_dist.kernels.sketches import Sketches, empty_sketches, sketch
 from kleor_dist.kernels.sweeps import Sweep
 from kleor_dist.threads import stop_if_abandoned
 
 _DIRECT_COST = 0.035  # Of scanning one case directly with every lane filled, in estimates.
-_NO_HEADS = new_heads(0, 0)
 _LONGEST_LIST = 2048  # Screening soon finds near cases of a commoner category.
-
-
-class OpenPartition(NamedTuple):
-    ref: PartitionRef
-    arrays: Partition
-
-    @property
-    def class_keys(self) -> np.ndarray:
-        return self.arrays.class_keys
-
-    @property
-    def cell_count(self) -> int:
-        return self.arrays.cell_count
 
 
 class Sweeper:
@@ -64,7 +49,7 @@ class Sweeper:
         permits: Permits,
     ) -> None:
         ranking, question, count = self._ranking, self._ranking.question, len(classes)
-        (self._ref, self._partition), self._span = partition, span
+        self._open, self._partition, self._span = partition, partition.arrays, span
         basis, cells, codes, cases, tags, *_ = self._partition
         stretch = bounds.stretch(self._metric, cases.features.shape[1])
         points, slacks = self._sketch(sketch, basis, slice(None))
@@ -80,17 +65,18 @@ class Sweeper:
         )
         surplus = question.surplus_repeats(first_rows)
         self._visits = Visits(
-            cells=cells,
+            tree=partition.tree,
             eligibility=Eligibility(
                 tags, classes.astype(np.int32), question.same_class, surplus, permits
             ),
-            leading=np.ascontiguousarray(points[:, :, :BOX_WIDTH].transpose(0, 2, 1)),
+            leading=points[:, :, :BOX_WIDTH].copy(),
             box_limits=self._sweep.probes.box_limits,
             firsts=np.zeros(count, np.int32),
             stops=np.full(count, partition.cell_count, np.int32),
             skipped=np.full(count, -1, np.int32),
-            floors=np.empty(count, np.float32),
-            visitors=np.empty(count + 1, np.int32),
+            blocks=np.empty(count, np.int64),
+            visitors=np.empty((BLOCK, count), np.int32),
+            counts=np.empty(BLOCK, np.int64),
         )
         self._queue = new_queue(count)
         for_each(top_k.set_limits, count, self._sweep)
@@ -100,10 +86,7 @@ class Sweeper:
             self._look_up_categories(columns)
         self._queue.misses[:] = 0
         self._nearest = np.full(count, -1, np.int32)
-        # Boxes hardly improve the guess, unless a ball rules some of them out.
-        boxes = self._visits.box_limits[: 0 if question.radii is None else None]
-        guessing = self._visits._replace(box_limits=boxes)
-        find_nearest_cells(guessing, self._nearest, np.full(count, np.inf, np.float32))
+        find_nearest_cells(self._visits, self._nearest, np.empty(BLOCK, np.float32))
 
     def visit_nearest_cells(self) -> None:
         self._visit(self._visits._replace(firsts=self._nearest, stops=self._nearest + 1))
@@ -111,32 +94,32 @@ class Sweeper:
     def visit_other_cells(self) -> None:
         visits = self._visits._replace(skipped=self._nearest)
         if len(visits.eligibility.permits.lows):
-            marks = self._checked_marks(visits, np.arange(self._partition.cell_count))
+            marks = self._checked_marks(visits, len(visits.stops))
             cost = runs.SCREEN_COST if self._screens else runs.DIRECT_COST
-            arguments = self._sweep, visits, self._queue, marks.T.copy(), cost
+            arguments = self._sweep, visits, self._queue, marks, cost
             _in_stints(runs.scan_runs, len(visits.stops), *arguments)
         self._visit(visits)
 
     def finish(self) -> None:
         self._ranking.settle(self._sweep, self._span)
-        del self._sweep, self._visits, self._partition  # They would keep the partition mapped.
+        # They would keep the partition mapped.
+        del self._sweep, self._visits, self._open, self._partition
 
     def _sketch(
         self, make: Callable[..., Sketches], basis: Basis, probes: slice | np.ndarray
     ) -> Sketches:
         """For each side that has a limit."""
         ranking, span = self._ranking, self._span
-        sides = zip(ranking.sides[: ranking.limited_sides], ranking.norms, strict=False)
-        made = [
-            make(basis, self._metric, read_only(side[span][probes]), norms[span][probes])
-            for side, norms in sides
-        ]
-        return Sketches._make(map(np.stack, zip(*made, strict=True)))
+        norms = [each[span][probes] for each in ranking.norms[: ranking.limited_sides]]
+        made = empty_sketches(basis, len(norms), len(norms[0]))
+        for side, own, *out in zip(ranking.sides, norms, *made, strict=False):
+            make(basis, self._metric, read_only(side[span][probes]), own, Sketches(*out))
+        return made
 
     def _look_up_pooled_classes(self) -> None:
         """No cell has such a class, so those probes then visit none."""
         partition = self._partition
-        cases = self._ref.derived("classes", partial(CaseList.of_pooled_classes, partition))
+        cases = self._open.pooled_classes()
         own = cases.runs_of(self._visits.eligibility.classes)
         if partition.unchecked.any():
             partition.check_cells(np.unique(partition.cells_at(cases.within(own))))
@@ -148,8 +131,7 @@ class Sweeper:
         add = np.hypot if self._metric.power == EUCLIDEAN else np.add
         known_gaps = np.zeros_like(probes.known_gaps)
         for column in columns:
-            make = partial(CaseList.of_categories, self._partition, column)
-            cases = self._ref.derived(("categories", column), make)
+            cases = self._open.categories(column)
             for side, gaps in enumerate(known_gaps):
                 own = cases.runs_of(probes.features[side][:, column])
                 is_rare = own[1] - own[0] <= _LONGEST_LIST
@@ -164,39 +146,31 @@ class Sweeper:
         arguments = self._sweep, eligibility._replace(tags=tags), self._queue, cases.positions, own
         _in_stints(measure_runs, own.shape[1], *arguments)
 
-    def _checked_marks(self, visits: Visits, cells: np.ndarray) -> np.ndarray:
-        """Who would visit each of these cells. Those that have a visitor pass their checksums."""
-        marks = np.zeros((len(cells), len(visits.stops)), bool)
-        mark_visits(visits, cells, marks)
-        self._partition.check_cells(cells[marks.any(axis=1)])
+    def _checked_marks(self, visits: Visits, rows: int) -> np.ndarray:
+        """See `mark_visits`. The cells that have a visitor pass their checksums."""
+        marks = np.zeros((rows, self._partition.cell_count), bool)
+        mark_visits(visits, marks)
+        self._partition.check_cells(np.flatnonzero(marks.any(axis=0) & self._partition.unchecked))
         return marks
 
     def _visit(self, visits: Visits) -> None:
         partition, metric, sweep = self._partition, self._metric, self._sweep
-        if len(unchecked := np.flatnonzero(partition.unchecked)):
-            self._checked_marks(visits, unchecked)
+        if partition.unchecked.any():
+            self._checked_marks(visits, 1)
         direct_cost = np.inf
         if sweep.counting or direct.can_scan_directly(metric):
             direct_cost = _DIRECT_COST * max(1.0, LANES / len(visits.stops))
         can_recode = not sweep.counting and full_codes.can_help(metric, partition.basis)
         if self._screens:
-            visits = self._screen(sweep, visits, self._heads(), direct_cost)
+            visits = self._screen(sweep, visits, self._open.heads(), direct_cost)
         if can_recode and (left := np.flatnonzero(visits.firsts < visits.stops)).size:
             share = (visits.stops - visits.firsts)[left].sum() / partition.cell_count
-            cache = self._ref.derived("full codes", full_codes.FullCodesCache)
-            if coded := cache.get(metric, partition, share):
+            if coded := self._open.full_codes(metric, share):
                 self._queue.misses[:] = 0
-                visits = self._screen(self._recoded(coded, left), visits, _NO_HEADS, direct_cost)
+                visits = self._screen(self._recoded(coded, left), visits, NO_HEADS, direct_cost)
         if (visits.firsts < visits.stops).any():
             arguments = sweep, visits, self._queue, direct.new_lanes(sweep)
             _in_stints(direct.scan_cells, partition.cell_count, *arguments)
-
-    def _heads(self) -> Heads:
-        """They help only where the leading coordinates are the chief ones, and a small share."""
-        basis, cells, codes, *_ = self._partition
-        if len(basis.axes) <= HEAD_WIDTH:
-            return _NO_HEADS
-        return self._ref.derived("heads", partial(heads_of, cells, codes))
 
     def _screen(self, sweep: Sweep, visits: Visits, heads: Heads, next_cost: float) -> Visits:
         """Gives the visits that it left to the next pass."""

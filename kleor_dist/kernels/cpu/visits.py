@@ -1,109 +1,116 @@
-"""Which probes visit which cells: by class, constraints and boxes. See step 3.
-
-The loops along the probes have no branches, so that they vectorise.
-"""
+"""Which probes visit which cells: by class, copies, constraints and boxes."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from kleor_dist.kernels import bounds
 from kleor_dist.kernels.compiling import called, inlined, kernel
+from kleor_dist.kernels.cpu.boxes import (
+    BLOCK,
+    Boxes,
+    BoxTree,
+    may_hold,
+    nearer_centres,
+    within_reach,
+)
 from kleor_dist.kernels.cpu.eligibility import Eligibility
-from kleor_dist.kernels.partition import GUESSING_WIDTH, Cells
+from kleor_dist.kernels.cpu.vectors import lowest_bit
+from kleor_dist.kernels.permits import may_visit
 from kleor_dist.kernels.references import by_reference
 from kleor_dist.kernels.sweeps import ANCHOR
-
-_RULED_OUT = np.float32(np.inf)
 
 
 class Visits(NamedTuple):
     """One pass over a partition's cells. Each probe has a range of them, and may skip one."""
 
-    cells: Cells
+    tree: BoxTree
     eligibility: Eligibility
-    leading: np.ndarray  # (sides with limits, BOX_WIDTH, n) the first coordinates of the sketches
+    leading: np.ndarray  # (sides with limits, n, BOX_WIDTH) the first coordinates of the sketches
     box_limits: np.ndarray  # the probes' own array, so it falls as they find cases
     firsts: np.ndarray  # (n,) int32
     stops: np.ndarray
     skipped: np.ndarray
-    floors: np.ndarray  # (n,) room for squared distances to one cell's box
-    visitors: np.ndarray  # (n + 1,) int32; room for one cell's
+    # Room to work in.
+    blocks: np.ndarray  # (n,) int64; of BLOCK blocks, a bit for each that a probe may enter
+    visitors: np.ndarray  # (BLOCK, n) int32, for the cells of one block
+    counts: np.ndarray  # (BLOCK,) int64
 
 
 @kernel
-def find_nearest_cells(visits: Visits, nearest: np.ndarray, least: np.ndarray) -> None:
-    """Guess each anchor's, by the distance to a cell's centre and to its box."""
+def find_nearest_cells(visits: Visits, nearest: np.ndarray, squares: np.ndarray) -> None:
+    """Guess each anchor's by its centre. Boxes hardly help, unless a ball rules some out."""
     (visits,) = by_reference((visits,))
-    points, floors = visits.leading[ANCHOR], visits.floors
-    for cell in range(len(visits.cells.classes)):
-        centre, (first, stop) = visits.cells.centres[cell], _fill_floors(visits, cell)
-        for probe in range(first, stop):
-            remoteness = floors[probe]
-            for axis in range(GUESSING_WIDTH):
-                remoteness += (points[axis, probe] - centre[axis]) ** 2
-            nearest[probe] = cell if remoteness < least[probe] else nearest[probe]
-            least[probe] = min(least[probe], remoteness)
+    tree, first_side = visits.tree, ANCHOR + 1
+    for probe in range(len(nearest)):
+        point, least = visits.leading[ANCHOR, probe], np.float32(np.inf)
+        for group in range(len(tree.of_blocks.labels)):
+            blocks = _passing(visits, tree.of_blocks, group, probe, first_side)
+            while blocks:
+                block, blocks = group * BLOCK + lowest_bit(blocks), blocks & blocks - 1
+                cells = nearer_centres(tree.centres[block], point, least, squares)
+                cells &= cells and _passing(visits, tree.of_cells, block, probe, first_side)
+                while cells:
+                    lane, cells = lowest_bit(cells), cells & cells - 1
+                    cell = block * BLOCK + lane
+                    if squares[lane] < least and may_visit(visits.eligibility.permits, probe, cell):
+                        nearest[probe], least = cell, squares[lane]
 
 
 @kernel
-def mark_visits(visits: Visits, cells: np.ndarray, marks: np.ndarray) -> None:
-    """Flag who would visit each of these cells under the present limits: (cells, n)."""
+def mark_visits(visits: Visits, marks: np.ndarray) -> None:
+    """Flag the visits that the present limits leave: (n, cells), or for all probes (1, cells)."""
     (visits,) = by_reference((visits,))
-    floors = visits.floors
-    for place in range(len(cells)):
-        first, stop = _fill_floors(visits, cells[place])
-        for probe in range(first, stop):
-            marks[place, probe] = floors[probe] < _RULED_OUT
+    for cell in range(marks.shape[1]):
+        for probe in visits.visitors[cell % BLOCK, : count_visitors(visits, cell, 0)]:
+            marks[min(probe, len(marks) - 1), cell] = True
 
 
 @inlined
-def list_visitors(visits: Visits, cell: int) -> int:
-    """Put them in `visits.visitors`, and count them."""
-    count, (first, stop) = np.uint64(0), _fill_floors(visits, cell)
-    visitors, floors = visits.visitors, visits.floors
-    for probe in range(first, stop):
-        visitors[count] = probe
-        count += np.uint64(floors[probe] < _RULED_OUT)
-    return int(np.int64(count))
+def count_visitors(visits: Visits, cell: int, start: int) -> int:
+    """They are then first in the cell's row of `visitors`. Call it for each cell from `start`."""
+    if cell == start or cell % BLOCK == 0:
+        _list_block(visits, cell // BLOCK, cell == start or cell % BLOCK**2 == 0)
+    return int(visits.counts[cell % BLOCK])
 
 
 @called
-def _fill_floors(visits: Visits, cell: int) -> tuple[np.uint64, np.uint64]:
-    """Gives a range of probes that holds all the cell's visitors. Others' floors are infinite.
+def _list_block(visits: Visits, block: int, is_new_group: bool) -> None:
+    firsts, stops, blocks = visits.firsts, visits.stops, visits.blocks
+    visitors, counts, permits = visits.visitors, visits.counts, visits.eligibility.permits
+    if is_new_group:
+        for probe in range(len(blocks)):
+            blocks[probe] = _bits(firsts[probe] // BLOCK, -(-stops[probe] // BLOCK), block // BLOCK)
+            if blocks[probe]:
+                blocks[probe] &= _passing(
+                    visits, visits.tree.of_blocks, block // BLOCK, probe, ANCHOR
+                )
+    counts[:] = 0
+    for probe in range(len(blocks)):
+        if blocks[probe] >> block % BLOCK & 1:
+            cells = _bits(firsts[probe], stops[probe], block)
+            cells &= ~_bits(visits.skipped[probe], visits.skipped[probe] + 1, block)
+            cells &= _passing(visits, visits.tree.of_cells, block, probe, ANCHOR)
+            while cells:
+                lane, cells = lowest_bit(cells), cells & cells - 1
+                visitors[lane, counts[lane]] = probe
+                counts[lane] += may_visit(permits, probe, block * BLOCK + lane)
 
-    It is unsigned, or each index would be checked.
-    """
-    eligibility, firsts, stops, skipped = (
-        visits.eligibility,
-        visits.firsts,
-        visits.stops,
-        visits.skipped,
+
+@inlined
+def _bits(first: int, stop: int, block: int) -> int:
+    """Of a block's members, those whose numbers lie in a range."""
+    below, up_to = first - block * BLOCK, stop - block * BLOCK
+    return (1 << min(max(up_to, 0), BLOCK)) - 1 & -1 << min(max(below, 0), BLOCK)
+
+
+@inlined
+def _passing(visits: Visits, boxes: Boxes, block: int, probe: int, first_side: int) -> int:
+    rules = visits.eligibility
+    found: int = may_hold(
+        boxes.labels[block], rules.classes[probe], rules.same_class, rules.surplus_repeats
     )
-    classes, same_class, permits = eligibility.classes, eligibility.same_class, eligibility.permits
-    is_surplus = eligibility.tags.cell_repeats[cell] >= eligibility.surplus_repeats
-    floors, zero = visits.floors, np.float32(0)
-    number, own_class = np.int32(cell), np.int32(visits.cells.classes[cell])
-    first, stop = np.int32(len(floors)), np.int32(0)
-    for probe in range(0 if is_surplus else len(floors)):
-        is_due = (firsts[probe] <= number) & (number < stops[probe])
-        is_due &= (number != skipped[probe]) & ((classes[probe] == own_class) == same_class)
-        floors[probe] = zero if is_due else _RULED_OUT
-        first = min(first, np.int32(probe if is_due else len(floors)))
-        stop = max(stop, np.int32(probe + 1 if is_due else 0))
-
-    probes = range(np.uint64(first), np.uint64(stop))
-    for column in range(len(permits.lows)):
-        lowest, highest = permits.listing.cell_ranks[cell, column]
-        lows, highs = permits.lows[column], permits.highs[column]
-        for probe in probes:
-            overlaps = max(lows[probe], lowest) <= min(highs[probe], highest)
-            floors[probe] += zero if overlaps else _RULED_OUT
-    low, high = visits.cells.lows[cell], visits.cells.highs[cell]
-    for side in range(len(visits.box_limits)):
-        points, limits = visits.leading[side], visits.box_limits[side]
-        weight = np.float32(side == ANCHOR)
-        for probe in probes:
-            floor = bounds.box_floor(low, high, points, probe)
-            floors[probe] += floor * weight if floor <= limits[probe] else _RULED_OUT
-    return np.uint64(first), np.uint64(stop)
+    for side in range(first_side, len(visits.leading)):
+        if found:
+            point, limit = visits.leading[side, probe], visits.box_limits[side, probe]
+            found &= within_reach(boxes.edges[block], point, limit)
+    return found
