@@ -12,6 +12,8 @@ from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
 
+from kleor_dist.arrays import digest
+
 Values = TypeVar("Values", bound=tuple[Any, ...])
 
 
@@ -20,11 +22,8 @@ class _Reference(types.Type):  # type: ignore[misc]
 
     def __init__(self, target: Any) -> None:
         self.target = target
-        super().__init__(f"&{target.instance_class.__name__}")
-
-    @property
-    def key(self) -> Any:
-        return self.target
+        # The name goes into symbols, which all kernels of a process share; so it tells types apart.
+        super().__init__(f"&{target.instance_class.__name__}{digest(target.name)}")
 
 
 def _passed_as(kind: Any) -> Any:

@@ -207,7 +207,7 @@ class Catalog:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        given = np.ma.asarray(ids, object).filled("")
+        given: np.ndarray = np.ma.asarray(ids, object).filled("")
         spelt = as_text(object_array(list(map(str, given.flat)))).reshape(given.shape)
         wanted, positions = np.unique(spelt, return_inverse=True)
         rows, counts = np.full(len(wanted), -1), np.zeros(len(wanted), np.int64)
