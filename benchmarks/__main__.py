@@ -26,6 +26,7 @@ MODULES = {
     "constraints": ["constrained_latent", "constrained_table"],
     "sentences": ["checked_sentences", "dice", "semi_factual_measures"],
     "interfaces": ["explainers", "command_line", "building", "projecting"],
+    "tasks": ["tasks"],
     "projection": ["decoding", "keras_models", "torch_model", "sentences", "classifier"],
     "sources": ["tables", "images"],
     "reindex": ["no_op", "append", "appends", "small_appends", "small_table_appends", "shards"],

@@ -25,7 +25,7 @@ ADULT = (
 )
 
 
-def _tables():
+def public_tables():
     """Each one's name, its cases with their labels, and its queries."""
     folder = workloads.CACHE / "tables"
     german = pd.read_csv(folder / "german.csv", header=None).add_prefix("x")
@@ -44,7 +44,7 @@ def _words(table):
     return [name for name in table if table[name].dtype.kind == "O"]
 
 
-def _pipeline(cases, labels):
+def pipeline_for(cases, labels):
     encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
     columns = make_column_transformer((encoder, _words(cases)), remainder="passthrough")
     return make_pipeline(columns, HistGradientBoostingClassifier(random_state=0)).fit(cases, labels)
@@ -61,8 +61,8 @@ def checked_sentences(folder):
     """NICE takes arrays, so both get the categories as codes, and the same model."""
     from nice import NICE
 
-    for name, raw_cases, labels, raw_queries in _tables():
-        pipeline, words = _pipeline(raw_cases, labels), _words(raw_cases)
+    for name, raw_cases, labels, raw_queries in public_tables():
+        pipeline, words = pipeline_for(raw_cases, labels), _words(raw_cases)
         model, names = pipeline[-1], [*words, *raw_cases.columns.drop(words)]
         cases, queries = (
             pd.DataFrame(pipeline[0].transform(each).astype(float), columns=names)
@@ -101,8 +101,8 @@ def semi_factual_measures(folder):
     timing.print_header(
         "Table", "Method", "Found", "To the query", "To the data", "Features changed"
     )
-    for name, cases, labels, queries in _tables():
-        index = kd.build_index(cases, folder / name, classifier=_pipeline(cases, labels))
+    for name, cases, labels, queries in public_tables():
+        index = kd.build_index(cases, folder / name, classifier=pipeline_for(cases, labels))
         queries, nearest = queries[:200], partial(index.explain, method="similar")
         ranges = {c: np.ptp(cases[c]) for c in cases.columns.drop(_words(cases))}
         for method in ("sim-miss", "global-sim", "attr-sim"):
@@ -130,8 +130,8 @@ def dice(folder, count=20):
     import dice_ml
     from raiutils.exceptions import UserConfigValidationException as Nothing
 
-    name, cases, labels, queries = next(_tables())
-    pipeline, queries = _pipeline(cases, labels), queries[:count]
+    name, cases, labels, queries = next(public_tables())
+    pipeline, queries = pipeline_for(cases, labels), queries[:count]
     index = kd.build_index(cases, folder / name, classifier=pipeline)
     numbers = list(cases.columns.drop(_words(cases)))
     frame = cases.astype(dict.fromkeys(_words(cases), object)).assign(label=labels)
