@@ -29,8 +29,8 @@ def may_improve(sweep: Sweep, probe: int, position: int) -> bool:
     if sweep.counting:
         return _count(sweep, probe, position) >= max(1, int(sweep.best.counts[probe, 0]))
     cases, probes = sweep.cases, sweep.probes
-    if probes.limits[ANCHOR, probe] == 0 and _row(sweep, position) > sweep.best.rows[probe, 0]:
-        return False  # It could at best tie.
+    if _can_only_tie(sweep, ANCHOR, probe) and _row(sweep, position) > sweep.best.rows[probe, 0]:
+        return False
     for side in range(len(probes.limits) - 1, -1, -1):
         if estimates.beyond(
             sweep.metric,
@@ -42,6 +42,22 @@ def may_improve(sweep: Sweep, probe: int, position: int) -> bool:
         ):
             return False
     return True
+
+
+@inlined
+def keep_unsettled(sweep: Sweep, cell: int, probes: np.ndarray) -> int:
+    """Step 11: drop each probe that needs a lower row than any of the cell's; count the rest."""
+    count, lowest = 0, -2
+    for probe in probes:
+        probes[count], is_settled = probe, False
+        if _can_only_tie(sweep, ANCHOR, probe):
+            if lowest == -2:
+                lowest = 2**62
+                for position in range(sweep.cells.starts[cell], sweep.cells.starts[cell + 1]):
+                    lowest = min(lowest, _row(sweep, position))
+            is_settled = lowest > sweep.best.rows[probe, 0]
+        count += not is_settled
+    return count
 
 
 @inlined
@@ -97,6 +113,8 @@ def set_limits(probe: int, sweep: Sweep) -> None:
         reach = bounds.reach(
             sweep.metric, limit, probes.known_gaps[side, probe], sweep.scale, slack
         )
+        if side == QUERY and _can_only_tie(sweep, side, probe):  # Its ball is open, so empty.
+            reach = -1.0
         probes.reaches[side, probe], probes.box_limits[side, probe] = reach, reach * abs(reach)
 
 
@@ -114,6 +132,12 @@ def settle(slot: int, sweep: Sweep, own_queries: bool, features: np.ndarray) -> 
             best.query_distances[probe, rank] = _distance(sweep, QUERY, probe, position)
         for i in range(features.shape[2]):
             features[probe, rank, i] = sweep.cases.features[position, i]
+
+
+@inlined
+def _can_only_tie(sweep: Sweep, side: int, probe: int) -> bool:
+    """No case is nearer than the limit. Under cosine, every one lies at 1 from a zero vector."""
+    return bool(sweep.probes.limits[side, probe] <= (sweep.probes.norms[side][probe] == 0))
 
 
 @inlined

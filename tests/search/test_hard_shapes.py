@@ -134,3 +134,11 @@ def test_without_looking_them_up_answers_are_wrong(store, monkeypatch):
     monkeypatch.setattr(sweeper.Sweeper, "_measure", lambda *arguments: None)
     with pytest.raises(AssertionError, match="Arrays are not equal"):
         check_rare_categories(store, "euclidean", {})
+
+
+@pytest.mark.parametrize("method", ["global-sim", "sim-miss", "similar"])
+def test_zero_vectors_tie_with_everything_under_cosine(store, method):
+    data = embeddings(30_000, 8, queries=4)
+    data.cases[::1000] = data.queries[:3] = 0
+    index = kd.build_index(data.cases, store, targets=data.classes, distance="cosine")
+    assert data.check(index, "cosine", method=method, k=2).work.estimated < 0.3 * 30_000 * 4

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kleor_dist.arrays import aligned_empty, read_only
-from kleor_dist.kernels import bounds
+from kleor_dist.kernels import bounds, top_k
 from kleor_dist.kernels.compiling import called, inlined, kernel
 from kleor_dist.kernels.cpu import sums
 from kleor_dist.kernels.cpu.boxes import BLOCK
@@ -60,7 +60,7 @@ def scan_cells(start: int, sweep: Sweep, visits: Visits, queue: PrefetchQueue, l
     cell, until = start, stints_worked(sweep) + 1
     while cell < len(sweep.cells.classes) and stints_worked(sweep) < until:
         visitors = visits.visitors[cell % BLOCK, : count_visitors(visits, cell, start)]
-        count = len(visitors)
+        count = top_k.keep_unsettled(sweep, cell, visitors)
         for first in range(0, count, LANES):
             lanes.limits[:] = -np.inf
             for lane in range(min(LANES, count - first)):

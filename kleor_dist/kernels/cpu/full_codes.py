@@ -17,7 +17,7 @@ from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import Basis, Cells, Codes, Partition
 from kleor_dist.kernels.sketches import Sketches, sketch
 
-PROBES_WORTH_CODING = 128  # that each scan a whole partition
+PROBES_WORTH_CODING = 128  # if each scanned a whole partition
 
 
 class FullCodes(NamedTuple):

@@ -43,9 +43,10 @@ class OpenPartition:
     def categories(self, column: int) -> CaseList:
         return self._once(CaseList.of_categories, self.arrays, column, key=column)
 
-    def full_codes(self, metric: Metric, scans: float) -> recoding.FullCodes | None:
-        """None until scanning directly has cost as much as making them, counting so many more."""
-        self._direct_scans += scans
+    def full_codes(self, metric: Metric, scans: Callable[[], float]) -> recoding.FullCodes | None:
+        """None until direct scans of the whole have cost as much, with those about to be made."""
+        if self._direct_scans < recoding.PROBES_WORTH_CODING:
+            self._direct_scans += scans()
         if self._direct_scans < recoding.PROBES_WORTH_CODING:
             return None
         # An append may change a table's metric, but not what its points are made from.

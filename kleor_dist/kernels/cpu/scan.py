@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kleor_dist.kernels import top_k
 from kleor_dist.kernels.compiling import inlined, kernel
 from kleor_dist.kernels.cpu.boxes import BLOCK
 from kleor_dist.kernels.cpu.heads import Heads, HeadSlots, screen_heads
@@ -108,7 +109,7 @@ def _admit_visitors(
 ) -> int:
     rows, count = sweep.cells.starts[cell + 1] - sweep.cells.starts[cell], 0
     all_tiles = (1 << tile_span(sweep.cells, cell)[1]) - 1
-    for probe in visitors:
+    for probe in visitors[: top_k.keep_unsettled(sweep, cell, visitors)]:
         if queue.misses[probe] > space.allowances[probe]:
             visits.stops[probe] = min(cell, visits.stops[probe])
         else:

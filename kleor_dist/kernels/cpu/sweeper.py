@@ -1,6 +1,7 @@
 """One question on the processor. Each probe's visits are made by the cheapest pass that can."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -164,13 +165,17 @@ class Sweeper:
         if self._screens:
             visits = self._screen(sweep, visits, self._open.heads(), direct_cost)
         if can_recode and (left := np.flatnonzero(visits.firsts < visits.stops)).size:
-            share = (visits.stops - visits.firsts)[left].sum() / partition.cell_count
-            if coded := self._open.full_codes(metric, share):
+            scans = partial(self._whole_scans, visits)
+            if coded := self._open.full_codes(metric, scans):
                 self._queue.misses[:] = 0
                 visits = self._screen(self._recoded(coded, left), visits, NO_HEADS, direct_cost)
         if (visits.firsts < visits.stops).any():
             arguments = sweep, visits, self._queue, direct.new_lanes(sweep)
             _in_stints(direct.scan_cells, partition.cell_count, *arguments)
+
+    def _whole_scans(self, visits: Visits) -> float:
+        cells = self._partition.cell_count
+        return mark_visits(visits, np.zeros((1, cells), bool)) / cells
 
     def _screen(self, sweep: Sweep, visits: Visits, heads: Heads, next_cost: float) -> Visits:
         """Gives the visits that it left to the next pass."""

@@ -57,12 +57,15 @@ def find_nearest_cells(visits: Visits, nearest: np.ndarray, squares: np.ndarray)
 
 
 @kernel
-def mark_visits(visits: Visits, marks: np.ndarray) -> None:
-    """Flag the visits that the present limits leave: (n, cells), or for all probes (1, cells)."""
+def mark_visits(visits: Visits, marks: np.ndarray) -> int:
+    """Flag and count those that the present limits leave: (n, cells), or for all (1, cells)."""
     (visits,) = by_reference((visits,))
+    count = 0
     for cell in range(marks.shape[1]):
         for probe in visits.visitors[cell % BLOCK, : count_visitors(visits, cell, 0)]:
             marks[min(probe, len(marks) - 1), cell] = True
+            count += 1
+    return count
 
 
 @inlined
