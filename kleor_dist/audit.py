@@ -45,11 +45,9 @@ class Audit:
 
     def __init__(self, audited: Audited, by: str, lookup: CaseLookup) -> None:
         found = audited.findings
-        self.rows, self.nun_rows, self.nun_distances = (
-            audited.rows,
-            found.nun_rows,
-            found.nun_distances,
-        )
+        self.rows = audited.rows
+        self.nun_rows = found.nun_rows
+        self.nun_distances = found.nun_distances
         self.hit_rows, self.hit_distances = found.hit_rows, found.hit_distances
         self.label_scores, self.outlier_scores = found.label_scores, found.outlier_scores
         self.by, self.duplicate_distance = by, audited.scale.near

@@ -167,10 +167,8 @@ def _rows_outside(catalog: Catalog, others: Sequence[Shard]) -> np.ndarray:
         arrays = shard.ids, shard.classes, shard.labels, shard.unlabelled
         return shard.file, shard.offset, shard.rows, shard.skipped, arrays
 
-    shared, own = (
-        set(map(essence, others)),
-        zip(catalog.contents.shards, catalog.first_rows, strict=False),
-    )
+    shared = set(map(essence, others))
+    own = zip(catalog.contents.shards, catalog.first_rows, strict=False)
     rows = [first + shard.eligible for shard, first in own if essence(shard) not in shared]
     return np.concatenate([np.empty(0, np.int64), *rows])
 

@@ -39,16 +39,12 @@ class Explanation:
 
     def __init__(self, results: Results) -> None:
         answer = results.answered.answer
-        self.rows, self.distances, self.dist_to_nuns = (
-            answer.rows,
-            answer.distances,
-            answer.dist_to_nuns,
-        )
-        self.nun_rows, self.nun_distances, self.work = (
-            answer.nun_rows,
-            answer.nun_distances,
-            answer.work,
-        )
+        self.rows = answer.rows
+        self.distances = answer.distances
+        self.dist_to_nuns = answer.dist_to_nuns
+        self.nun_rows = answer.nun_rows
+        self.nun_distances = answer.nun_distances
+        self.work = answer.work
         self.targets, self.method = results.answered.classes, results.method.name
         self._results, self._lookup, self._catalog = results, results.lookup, results.lookup.catalog
 

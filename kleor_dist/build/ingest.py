@@ -191,11 +191,9 @@ class Ingest:
             return self.classifier.predict(inputs, batch.origin, output, thresholds)
         if "targets" in self.schema.roles or self.output is None:
             return None
-        read, classes, scores = (
-            partial(read_array, self.storage),
-            projected.predictions,
-            projected.scores,
-        )
+        read = partial(read_array, self.storage)
+        classes = projected.predictions
+        scores = projected.scores
         kept = Scored(
             ClassKeys(read(classes.keys), classes.count) if classes else None,
             read(scores) if scores else None,

@@ -55,12 +55,10 @@ class GivenProjection:
             given = cls(_pretrained_record(projection), options, takes=projection.takes)
         elif isinstance(projection, ModelProjection):
             given = cls._of_model(projection, version, options)
+        elif projection is not None:
+            given = cls._of_code(projection, version, options)
         else:
-            given = (
-                cls._of_code(projection, version, options)
-                if projection is not None
-                else cls(options=options)
-            )
+            given = cls(options=options)
         if version is not None and not given.unstorable:
             raise InvalidInput(
                 "projection_version is only for a callable; a Keras or pretrained model is "
@@ -183,16 +181,13 @@ class ModelFile(NamedTuple):
 
     def projection(self, stored: StoredProjection | None) -> Projection:
         is_pretrained = self.path.startswith(HUB_PREFIX)
-        alike = stored and (
+        layer: Layer = "penultimate"
+        if self.layer is not None:
+            layer = self.layer
+        elif stored and (
             stored.pretrained if is_pretrained else stored.model and not stored.weighting
-        )
-        layer = (
-            self.layer
-            if self.layer is not None
-            else stored.layer
-            if stored and alike
-            else "penultimate"
-        )
+        ):
+            layer = stored.layer  # The last build's model was of the same kind.
         if not is_pretrained:
             return ModelProjection(self.path, layer, None)
         name, _, revision = self.path.removeprefix(HUB_PREFIX).partition("@")

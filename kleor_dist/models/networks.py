@@ -116,10 +116,8 @@ class ModelProjection(Projection):
         of_pictures = transform and partial(_transformed, transform)
         if (archive := self.archive()) is None:
             return TorchProjector.of(self.model, self.latent_layer, options, of_pictures)
-        own, objects = (
-            not isinstance(self.model, str),
-            keras_runtime.imported_custom_objects(archive),
-        )
+        own = not isinstance(self.model, str)
+        objects = keras_runtime.imported_custom_objects(archive)
         return KerasProjector(
             fingerprint=digest(archive, self.latent_layer, self.weighting),
             read_archive=partial(bytes, archive),

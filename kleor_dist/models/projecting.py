@@ -50,7 +50,8 @@ def project(
 
 
 def require_readable(inputs: np.ndarray, unreadable: Mapping[int, str], advice: str) -> None:
-    for row in sorted(unreadable):
+    if unreadable:
+        row = min(unreadable)
         raise InvalidInput(f"Cannot read {inputs[row].place}: {unreadable[row]}; {advice}.")
 
 

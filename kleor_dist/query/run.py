@@ -232,9 +232,8 @@ class OpenVersion:
         if predicted is None:
             return np.ma.MaskedArray(np.full(count, -1), mask=True), unsure
         classes = self._classes.predicted(predicted.classes.keys, origin).keys
-        return classes, unsure if predicted.confidence is None else predicted.confidence.astype(
-            float
-        )
+        confidence = unsure if predicted.confidence is None else predicted.confidence
+        return classes, confidence.astype(float)
 
     @cached_property
     def _classes(self) -> QueryClasses:

@@ -88,10 +88,8 @@ class Results:
     def sentences(self, ranks: int | None = None) -> np.ndarray:
         """(n, k), of a table; or for only the first so many ranks."""
         answer, catalog = self.answered.answer, self.lookup.catalog
-        rows, queries = (
-            np.column_stack([answer.nun_rows, answer.rows[:, :ranks]]),
-            self._shown_queries(),
-        )
+        rows = np.column_stack([answer.nun_rows, answer.rows[:, :ranks]])
+        queries = self._shown_queries()
         if not len(rows):
             return np.empty(answer.rows.shape, object)
         found = Found(
@@ -148,10 +146,8 @@ class Results:
             for column, values in zip(
                 catalog.contents.schema.metadata, catalog.metadata(rows).values(), strict=True
             ):
-                columns[f"{prefix}_{column.name}"], kinds[f"{prefix}_{column.name}"] = (
-                    values,
-                    column.kind,
-                )
+                name = f"{prefix}_{column.name}"
+                columns[name], kinds[name] = values, column.kind
         return result_table(columns, self.numbers, self.queries.ids, kinds)
 
     def _shown_queries(self) -> np.ndarray:

@@ -114,10 +114,8 @@ def _largest_differences(table: Schema, found: Found, gaps: np.ndarray) -> np.nd
     named = np.nonzero(np.take_along_axis(gaps, largest, axis=2))
     clauses, positions = np.empty(largest.shape, object), largest[named]
     for position in np.unique(positions).tolist():
-        column, (n, place, turn) = (
-            table.columns[position],
-            (each[positions == position] for each in named),
-        )
+        column = table.columns[position]
+        n, place, turn = (each[positions == position] for each in named)
         values = found.cases[n, place, position].tolist(), found.queries[n, position].tolist()
         pairs = spell_pairs(*values, grouped=_is_grouped(column))
         clauses[n, place, turn] = [f"{column.name} {new} instead of {old}" for new, old in pairs]

@@ -270,10 +270,8 @@ def encode_ids(values: KeyValues, kind: KeyKind) -> tuple[np.ndarray, Fault]:
         ids = values.array.astype(str) if kind is KeyKind.TEXT else values.array
     else:
         text = values.exact_text()
-        bad, filled = (
-            np.asarray(text.is_null()),
-            text.fill_null("" if kind is KeyKind.TEXT else "0"),
-        )
+        bad = np.asarray(text.is_null())
+        filled = text.fill_null("" if kind is KeyKind.TEXT else "0")
         ids = (
             as_text(np.asarray(filled))
             if kind is KeyKind.TEXT

@@ -140,6 +140,13 @@ def test_wrong_predictions_are_marked_counted_filtered_and_explained(kleor, brow
     kleor("report", *arguments, digits / "e.html", "--errors")
     assert "each query&#39;s label" in (digits / "e.html").read_text()
 
+    store, queries = map(str, arguments[:2])
+    (digits / "job.toml").write_text(
+        f"store = {store!r}\n[explain]\nqueries = {queries!r}\nout = 'job.csv'\nerrors = true"
+    )
+    kleor("run", digits / "job.toml")
+    assert pd.read_csv(digits / "job.csv")["query"].tolist() == table["query"].tolist()
+
 
 def test_errors_needs_labels_and_may_find_none(kleor, digits):
     queries = dict(np.load(digits / "q.npz"))

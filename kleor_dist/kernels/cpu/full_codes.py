@@ -52,10 +52,8 @@ def full_codes_of(metric: Metric, partition: Partition) -> FullCodes:
     if metric.power == MANHATTAN and metric.is_table:
         factors = manhattan_factors(metric, len(basis.origin))
         basis = basis._replace(factors=factors * (basis.factors if len(basis.factors) else 1))
-    sketches, order = (
-        full_sketch(basis, metric, cases.features, cases.norms),
-        np.arange(len(cases.norms)),
-    )
+    sketches = full_sketch(basis, metric, cases.features, cases.norms)
+    order = np.arange(len(cases.norms))
     cells, codes = boxed_cells(sketches, order, *map(np.array, partition.cells[:2]))
     if metric.power == MANHATTAN:
         cells = fill_manhattan_codes(sketches, cells, codes)

@@ -96,12 +96,10 @@ def screen_heads(
     """Give each visitor a bit in `wanted` for each tile in which some case passes."""
     (first, tiles), centre = tile_span(cells, cell), cells.centres[cell]
     inverse, error = 1 / (_FINER * np.float64(heads.steps[cell])), heads.errors[cell]
-    integers, thresholds, points, reaches = (
-        slots.integers,
-        slots.thresholds,
-        probes.points,
-        probes.reaches,
-    )
+    integers = slots.integers
+    thresholds = slots.thresholds
+    points = probes.points
+    reaches = probes.reaches
     for slot in range(np.uint64(len(visitors))):
         probe = np.uint64(visitors[slot])
         side = np.uint64(screening_side(probes, visitors[slot]))

@@ -165,11 +165,9 @@ def _load(
 ) -> bool:
     """False if the cell is ruled out whole."""
     point, integers = probes.points[side, probe], slots.integers[slot]
-    reach, length, error = (
-        probes.reaches[side, probe],
-        cells.max_lengths[cell],
-        cells.max_errors[cell],
-    )
+    reach = probes.reaches[side, probe]
+    length = cells.max_lengths[cell]
+    error = cells.max_errors[cell]
     if slots.sums_gaps:
         step = codes.steps[cells.starts[cell]]
         total, outside, missed = quantise_in_box(
@@ -182,10 +180,8 @@ def _load(
         slots.steps[slot], square, error_square, slots.sums[slot] = quantise(
             point, cells.centres[cell], _PROBE_LEVELS, integers
         )
-        slots.squares[slot], slots.errors[slot] = (
-            square,
-            bounds.rounding_error(square, error_square),
-        )
+        slots.squares[slot] = square
+        slots.errors[slot] = bounds.rounding_error(square, error_square)
         is_near = square * (1 - bounds.FLOAT32_MARGIN) <= (reach + length + error) ** 2
     slots.limits[slot] = score_limit(slots, slot, reach, length, error)
     return bool(is_near)

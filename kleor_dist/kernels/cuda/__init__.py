@@ -1,1 +1,1 @@
-"""The tile operations for CuPy arrays, compiled by Numba for CUDA."""
+"""The search on an NVIDIA card: CUDA C++ in `sources/`, which CuPy compiles and launches."""

@@ -70,10 +70,8 @@ def blocks_of(
     catalog: Catalog, classes_of: ClassReader, rows: np.ndarray, most: int, threads: int
 ) -> Iterator[Block]:
     """Of these rows, which are in order. They come out even among the threads."""
-    schema, waves = (
-        replace(catalog.contents.schema, classes=None),
-        -(-len(rows) // (most * threads)),
-    )
+    schema = replace(catalog.contents.schema, classes=None)
+    waves = -(-len(rows) // (most * threads))
     for span in even_spans(len(rows), max(1, waves * threads)):
         pieces = []
         for shard, places, offsets in catalog.by_shard(rows[span]):

@@ -23,10 +23,8 @@ _BATCH_VALUES = 2**21
 
 def points_of(metric: Metric, features: np.ndarray) -> np.ndarray:
     """Rows as plain vectors. Very wide ones are folded, with signs that keep their distances."""
-    metric, width = (
-        metric._replace(columns=read_only(metric.columns)),
-        embedded_width(metric, features.shape[1]),
-    )
+    metric = metric._replace(columns=read_only(metric.columns))
+    width = embedded_width(metric, features.shape[1])
     signs, points = np.random.default_rng(0).choice([-1.0, 1.0], width), []
     for span in spans(len(features), max(1, _BATCH_VALUES // width)):
         rows = read_only(features[span])
@@ -139,10 +137,8 @@ def _regression(
     """
     points = np.hstack([points, np.ones((len(points), 1), np.float32)])
     variances, axes = np.linalg.eigh(points.T @ points)
-    weights, own = (
-        np.zeros((points.shape[1], classes), np.float32),
-        (np.arange(len(labels)), labels),
-    )
+    weights = np.zeros((points.shape[1], classes), np.float32)
+    own = np.arange(len(labels)), labels
     priors = np.log(np.bincount(labels, minlength=classes) + 1, dtype=np.float32)
     step: np.ndarray
     best, least, step = weights, np.inf, np.zeros_like(weights)

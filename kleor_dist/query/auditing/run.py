@@ -156,10 +156,8 @@ class _Judge(NamedTuple):
     @classmethod
     def fit(cls, cases: Searchable, numbers: np.ndarray) -> "_Judge":
         labelled = np.flatnonzero(numbers >= 0)
-        sizes, k = (
-            np.bincount(numbers[labelled]),
-            _VOTERS if len(labelled) <= _MANY_CASES else NEAREST,
-        )
+        sizes = np.bincount(numbers[labelled])
+        k = _VOTERS if len(labelled) <= _MANY_CASES else NEAREST
         if len(sizes) > label_model.MOST_CLASSES:
             return cls(Wanted(k), sizes)
         is_rare = sizes * _FITTED_CASES < _LEAST_OF_A_CLASS * len(labelled)
