@@ -37,7 +37,7 @@ def save_loans():
     )
     decisions = np.where(table.income > 20_000, "approved", "declined")
     joblib.dump(DecisionTreeClassifier().fit(table[["income"]], decisions), "model.joblib")
-    table[::2].to_csv("past.csv", index=False)
+    table[::2].assign(repaid=decisions[::2] == "approved").to_csv("past.csv", index=False)
     table[1::2].to_csv("new.csv", index=False)
 
 

@@ -23,6 +23,7 @@ from kleor_dist.store.fs import Storage
 from kleor_dist.store.manifest import Contents
 
 _FILES_PER_TASK, _LEAST_TASKS = 256, 16
+_LISTED_COLUMNS = 10
 
 
 def list_source(storage: Storage, source: Source, base: Contents | None) -> dict[str, str]:
@@ -103,12 +104,8 @@ def settle_schema(request: BuildRequest, profiles: Mapping[str, Profile]) -> tup
     schema = inference.infer_schema(whole, reading, options["thresholds"] or ())
     inference.require_same_columns(profiles, schema)
     if request.classifier:
-        schema = replace(
-            schema,
-            classifier_columns=_classifier_columns(
-                request.classifier.estimator, schema, whole, reading
-            ),
-        )
+        taken = _classifier_columns(request.classifier.estimator, schema, whole, reading)
+        schema = _noting_unused_features(replace(schema, classifier_columns=taken))
     scale = options["scale"] and not reading.for_model
     return with_weights(schema, options["weights"] or {}, scale=scale), whole
 
@@ -128,6 +125,21 @@ def _classifier_columns(
     # One that was fitted on an array takes the features, in their order.
     by_name = {column.name: column for column in columns}
     return tuple(by_name[require_name(name, by_name, "The table")] for name in schema.names)
+
+
+def _noting_unused_features(schema: Schema) -> Schema:
+    """A table that a model was trained on usually has the outcome, which is no feature."""
+    taken = schema.classifier_features
+    unused = [name for position, name in enumerate(schema.names) if position not in taken]
+    if not (schema.classifier_columns and unused):
+        return schema
+    note = (
+        f"distances count {', '.join(unused[:_LISTED_COLUMNS])}"
+        f"{' and more' * (len(unused) > _LISTED_COLUMNS)}, which the classifier does not take; "
+        "name an outcome in labels (--label), and any other that should not count in metadata "
+        "(--metadata)"
+    )
+    return replace(schema, notes=(*schema.notes, note))
 
 
 def _worth_merging(profiles: Iterable[Profile]) -> Iterable[Profile]:

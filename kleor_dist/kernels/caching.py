@@ -19,9 +19,7 @@ _SOURCES = digest(*(path.read_bytes() for path in sorted(Path(__file__).parent.r
 
 @cache
 def _announce_compiling() -> None:
-    log.warning(
-        "Compiling for this machine, which takes about ten seconds; later runs start at once."
-    )
+    log.warning("Compiling a step that is new to this machine. It takes some seconds, only once.")
 
 
 class KernelCache(FunctionCache):  # type: ignore[misc]

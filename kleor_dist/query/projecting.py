@@ -68,12 +68,12 @@ def as_shown(contents: Contents, batch: Batch) -> np.ndarray:
 
 def _warn_of_unseen(batch: Batch, schema: Schema) -> None:
     for values, own, column in zip(batch.inputs.T, batch.columns, schema.columns, strict=True):
-        if (
-            column.is_category
-            and (unseen := recoded(values, codes_of(own, column)) == UNSEEN).any()
-        ):
-            name = (own.categories or ())[int(values[unseen.argmax()])]
-            log.warning("No case has %s %r, so it matches none.", column.name, name)
+        if not column.is_category:
+            continue
+        if len(unseen := values[recoded(values, codes_of(own, column)) == UNSEEN]):
+            name, count = (own.categories or ())[int(unseen[0])], len(np.unique(unseen))
+            others = f" The queries have {count:,} such values." * (count > 1)
+            log.warning("No case has %s %r, so it matches none.%s", column.name, name, others)
 
 
 def require_raw_pixels(queries: np.ndarray) -> None:

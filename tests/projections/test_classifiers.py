@@ -196,3 +196,14 @@ def test_class_names_follow_the_classifiers_own_order(tumours, store):
     index = kd.build_index(table, store, classifier=model, class_names=["benign", "malignant"])
     assert classes_of(index) == np.where(model.predict(table) == 1, "benign", "malignant").tolist()
     assert index.explain(table[:2], [1, 3]).targets.tolist() == ["benign", "malignant"]
+
+
+def test_a_feature_that_the_classifier_does_not_take_is_pointed_out(tumours, tmp_path, caplog):
+    model, table = pipeline(tumours), tumours.rename(columns={"label": "outcome"})
+    index = kd.build_index(table, tmp_path / "named", classifier=model, labels="outcome")
+    assert "does not take" not in caplog.text
+    kd.build_index(table, tmp_path / "unnamed", classifier=model)
+    assert "distances count outcome, which the classifier does not take" in caplog.text
+
+    index.explain(table[:3].assign(size=["tiny", "huge", "tiny"]), check=False)
+    assert "No case has size 'tiny', so it matches none. The queries have 2 such" in caplog.text

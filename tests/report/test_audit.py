@@ -80,6 +80,32 @@ def test_wrong_labels_are_ranked_counted_and_mended(digits, store, many_classes,
     assert (table["suggested"] == truth).mean() > 0.98
 
 
+@pytest.mark.parametrize("times", [2, 5])
+def test_a_copy_does_not_vouch_for_its_twin(digits, store, times):
+    images, labels, truth = (np.concatenate([each[:700]] * times) for each in digits)
+    suspects = kd.build_index(images, store, labels=labels).audit("label").suspects
+    assert len(suspects) == pytest.approx((labels != truth).sum(), rel=0.2)
+    assert (labels != truth)[suspects].mean() > 0.9
+
+
+def test_in_a_coarse_table_the_copies_are_the_evidence(store):
+    random = np.random.default_rng(0)
+    points, wrong = random.integers(4, size=(3000, 3)), random.random(3000) < 0.05
+    index = kd.build_index(points, store, labels=(points.sum(axis=1) % 2 > 0) ^ wrong)
+    assert average_precision_score(wrong, -index.audit("label").label_scores) > 0.95
+
+
+@pytest.mark.parametrize("classes", [300, 1100])
+def test_a_small_class_is_not_outvoted_by_strangers(store, classes):
+    random = np.random.default_rng(0)
+    truth = np.repeat(np.arange(classes), random.geometric(0.4, classes))
+    points = random.normal(size=(classes, 24))[truth] + random.normal(0, 0.15, (len(truth), 24))
+    assert not len(kd.build_index(points, store, labels=truth).audit("label").suspects)
+    wrong, labels = np.flatnonzero(truth == np.bincount(truth).argmax())[0], truth.copy()
+    labels[wrong] = (truth[wrong] + 1) % classes
+    assert kd.build_index(points, store, labels=labels).audit("label").suspects.tolist() == [wrong]
+
+
 def test_the_data_weighs_votes_against_the_linear_models(store):
     """Neighbours tell nothing among so much noise, and a line tells nothing on a chessboard."""
     random = np.random.default_rng(0)

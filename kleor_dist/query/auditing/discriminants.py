@@ -7,6 +7,7 @@ cases are many. A logistic regression is the steadier where a class has few.
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from kleor_dist.arrays import read_only, spans
 from kleor_dist.kernels.embedding import embed, embedded_width
@@ -59,12 +60,10 @@ class Discriminants(NamedTuple):
     offsets: np.ndarray
 
     @classmethod
-    def fit(
-        cls, rows: np.ndarray, points: np.ndarray, labels: np.ndarray, classes: int
-    ) -> "Discriminants":
+    def fit(cls, points: np.ndarray, labels: np.ndarray, classes: int) -> "Discriminants":
         """On a sample, with its labels as class numbers."""
         expansion = _expansion_for(points)
-        expanded, folds = expansion(points), _folds_of(rows)
+        expanded, folds = expansion(points), _folds_of(points)
         mean, axes = expanded.mean(axis=0), points.shape[1]
         expanded -= mean
         parts = [_sums(expanded[folds == n], labels[folds == n], classes) for n in range(_FOLDS)]
@@ -80,20 +79,20 @@ class Discriminants(NamedTuple):
         offsets -= np.tensordot(weights, mean, axes=(1, 0))
         return cls(expansion, weights.reshape(*weights.shape[:2], -1), offsets.reshape(_FOLDS, -1))
 
-    def scores(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    def scores(self, points: np.ndarray) -> np.ndarray:
         """(cases, 2, classes), each by the fold that was fitted without it."""
-        folds, scores = _folds_of(rows), np.empty((len(rows), self.offsets.shape[1]), np.float32)
+        folds = _folds_of(points)
+        scores = np.empty((len(points), self.offsets.shape[1]), np.float32)
         for fold in range(_FOLDS):
             own = folds == fold
             scores[own] = self.expansion(points[own]) @ self.weights[fold] + self.offsets[fold]
-        return scores.reshape(len(rows), 2, -1)
+        return scores.reshape(len(points), 2, -1)
 
 
-def _folds_of(rows: np.ndarray) -> np.ndarray:
-    """Scrambled, as classes may take turns from row to row."""
-    return np.asarray(
-        (rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) % _FOLDS
-    )
+def _folds_of(points: np.ndarray) -> np.ndarray:
+    """By a hash of the point, so that no model has seen the label of a case's copy either."""
+    hashes = map(xxhash.xxh3_64_intdigest, np.ascontiguousarray(points))
+    return np.fromiter(hashes, np.uint64, len(points)) % _FOLDS
 
 
 def _expansion_for(points: np.ndarray) -> _Expansion:

@@ -11,18 +11,28 @@ import numpy as np
 
 from kleor_dist.schema.predictions import probabilities_of
 
-MOST_CLASSES = 1024  # With more, there are too few cases of each to fit; the votes decide alone.
+# With more classes, or fewer cases in all or for each class, the votes decide alone.
+MOST_CLASSES, _LEAST_CASES, _LEAST_FOR_A_CLASS = 1024, 50, 3
 _RANK_OFFSET = 5  # A neighbour's vote weighs 1 / (its rank + this).
 _LEAST_VOTE = 0.02
 _FIRST_WEIGHTS, _FIRST_NOISE = np.array([0.2, 0.4, 0.5, 0.0]), 0.1
 _ROUNDS = 30
 # Each confusion is drawn towards an even spread of errors, as if by so many more cases.
 _EVEN_CASES = 25
+_KINSHIP_STEPS, _LEAST_PAIRS, _LEAST_KINSHIP = 256, 32, 1e-6
+_FULL_KINSHIP = 0.25  # of the highest; from there on a vote counts in full
 
 
 class Opinion(NamedTuple):
     scores: np.ndarray  # the probability that the label is right; NaN without one
     rivals: np.ndarray  # the likeliest class but for the label
+
+
+def can_be_fitted(sizes: np.ndarray) -> bool:
+    return bool(
+        len(sizes) <= MOST_CLASSES
+        and sizes.sum() >= max(_LEAST_CASES, _LEAST_FOR_A_CLASS * len(sizes))
+    )
 
 
 def signals_of(
@@ -70,19 +80,41 @@ class LabelModel(NamedTuple):
         return probabilities_of(self.weights @ signals + told)
 
 
-def judge_by_votes(voters: np.ndarray, labels: np.ndarray) -> Opinion:
-    """The label's votes against its strongest rival's. It needs no array as wide as the classes."""
-    weights, is_own = _weights_of(voters) ** 2, voters == labels[:, None]
-    totals = np.einsum("nij,nj->ni", voters[:, :, None] == voters[:, None], weights * ~is_own)
-    own = (weights * is_own).sum(axis=1) + weights[:, 0]  # The label has a vote of its own.
-    rivals = np.take_along_axis(voters, totals.argmax(axis=1)[:, None], axis=1)[:, 0]
-    return Opinion(
-        np.where(labels < 0, np.nan, own**4 / (own**4 + totals.max(axis=1) ** 4)), rivals
-    )
+class VoteModel(NamedTuple):
+    """The label's votes against its strongest rival's. It needs no array as wide as the classes.
+
+    A small class runs out after a few neighbours, and the rest are strangers. So a vote also weighs
+    by kinship: how often two cases at that distance share a label.
+    """
+
+    distances: np.ndarray  # ascending
+    kinships: np.ndarray  # of the pairs from each of those on; at most 1
+
+    @classmethod
+    def fit(cls, voters: np.ndarray, distances: np.ndarray, labels: np.ndarray) -> "VoteModel":
+        if not (voting := voters >= 0).any():
+            return cls(np.zeros(1), np.ones(1))
+        order = np.argsort(distances[voting], kind="stable")
+        agree = (voters == labels[:, None])[voting][order]
+        starts = np.arange(0, len(agree), max(_LEAST_PAIRS, len(agree) // _KINSHIP_STEPS))
+        shares = np.add.reduceat(agree, starts) / np.diff(starts, append=len(agree))
+        kinships = np.clip(shares / (_FULL_KINSHIP * shares.max() or 1), _LEAST_KINSHIP, 1)
+        return cls(distances[voting][order][starts], kinships)
+
+    def judge(self, voters: np.ndarray, distances: np.ndarray, labels: np.ndarray) -> Opinion:
+        steps = np.minimum(self.distances.searchsorted(distances), len(self.distances) - 1)
+        by_rank, is_own = _weights_of(voters) ** 2, voters == labels[:, None]
+        weights = by_rank * self.kinships[steps]
+        totals = np.einsum("nij,nj->ni", voters[:, :, None] == voters[:, None], weights * ~is_own)
+        own = (weights * is_own).sum(axis=1) + by_rank.max(axis=1)  # The label has a vote too.
+        rivals = np.take_along_axis(voters, totals.argmax(axis=1)[:, None], axis=1)[:, 0]
+        scores = 1 / (1 + (totals.max(axis=1) / own) ** 4)
+        return Opinion(np.where(labels < 0, np.nan, scores), rivals)
 
 
 def _weights_of(voters: np.ndarray) -> np.ndarray:
-    weights = (voters >= 0) / (np.arange(voters.shape[1]) + _RANK_OFFSET)
+    ranks = np.cumsum(voters >= 0, axis=1) - 1
+    weights = (voters >= 0) / (ranks + _RANK_OFFSET)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 

@@ -35,6 +35,10 @@ class Searched(NamedTuple):
     distances: np.ndarray
     scores: np.ndarray | None
 
+    def classes_in(self, numbers: np.ndarray) -> np.ndarray:
+        """Each neighbour's class, from those of all rows; -1 for an empty slot."""
+        return np.where(self.neighbours < 0, -1, numbers[self.neighbours])
+
 
 @dataclass(frozen=True)
 class Searchable:
@@ -115,5 +119,5 @@ def _search(
     scores = None
     if wanted.discriminants:
         with host.computing():
-            scores = wanted.discriminants.scores(rows, points_of(metric, features))
+            scores = wanted.discriminants.scores(points_of(metric, features))
     return Searched(rows, found.rows, found.distances, scores)

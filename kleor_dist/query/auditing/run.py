@@ -11,11 +11,10 @@ import numpy as np
 from kleor_dist.execution.progress import progress
 from kleor_dist.execution.runners import Runner
 from kleor_dist.query import partition_cache
-from kleor_dist.query.auditing import closeness, label_model
+from kleor_dist.query.auditing import closeness
 from kleor_dist.query.auditing.closeness import NEAREST, Scale
-from kleor_dist.query.auditing.discriminants import Discriminants
 from kleor_dist.query.auditing.grouping import grouping_by, regrouped
-from kleor_dist.query.auditing.label_model import LabelModel, Opinion
+from kleor_dist.query.auditing.judge import Judge
 from kleor_dist.query.auditing.passes import Searchable, Searched, Wanted, sample_of
 from kleor_dist.query.scheduling import Searcher, SearchScope
 from kleor_dist.store.catalog import Catalog
@@ -23,9 +22,7 @@ from kleor_dist.store.features import ClassReader, predicted_classes
 
 ScopeOf = Callable[[Catalog], SearchScope]
 
-_VOTERS, _MANY_CASES = 20, 2**18  # Among more, half as many vote, to keep the search quick.
-_FITTED_CASES, _LEAST_OF_A_CLASS = 2**15, 16  # for the discriminants
-_SEARCHED_CASES, _SIGNAL_VALUES = 2**13, 2**20  # for the scale and the label model
+_SCALE_CASES = 2**12
 
 
 class Findings(NamedTuple):
@@ -77,8 +74,8 @@ def audit_cases(
         unlabelled = rows[numbers[rows] < 0]
         # Only labelled cases vote. If all are, the stored partitions serve, and are the tidier.
         voting = by_class if len(unlabelled) else everyone
-        judge = _Judge.fit(voting, numbers) if by == "label" else None
         scale, findings, links = _scale_of(everyone, near), Findings.empty(len(rows)), []
+        judge = Judge.fit(voting, numbers, scale.near) if by == "label" else None
 
         def measure(found: Searched) -> None:
             scores = scale.outlier_scores(found.distances)
@@ -127,7 +124,7 @@ def _counted(blocks: Iterator[Searched], description: str, total: int) -> Iterat
 
 
 def _scale_of(cases: Searchable, near: float | None) -> Scale:
-    found = cases.search(sample_of(cases.rows, _SEARCHED_CASES // 2), Wanted(NEAREST))
+    found = cases.search(sample_of(cases.rows, _SCALE_CASES), Wanted(NEAREST))
     scale = Scale.of(
         np.concatenate([each.distances for each in found]), cases.searcher.metric.power
     )
@@ -146,66 +143,25 @@ def _with_best_labels(
     return {row: best[first] for row, first in keepers.items()}
 
 
-class _Judge(NamedTuple):
-    """Of labels. With very many classes it has only the votes."""
-
-    wanted: Wanted
-    sizes: np.ndarray  # of the classes
-    model: LabelModel | None = None
-
-    @classmethod
-    def fit(cls, cases: Searchable, numbers: np.ndarray) -> "_Judge":
-        labelled = np.flatnonzero(numbers >= 0)
-        sizes = np.bincount(numbers[labelled])
-        k = _VOTERS if len(labelled) <= _MANY_CASES else NEAREST
-        if len(sizes) > label_model.MOST_CLASSES:
-            return cls(Wanted(k), sizes)
-        is_rare = sizes * _FITTED_CASES < _LEAST_OF_A_CLASS * len(labelled)
-        rare = sample_of(labelled[is_rare[numbers[labelled]]], _FITTED_CASES // 2)
-        fitted = np.union1d(sample_of(labelled, _FITTED_CASES), rare)
-        discriminants = Discriminants.fit(fitted, cases.points(fitted), numbers[fitted], len(sizes))
-        judge = cls(Wanted(k, discriminants=discriminants), sizes)
-
-        searched = sample_of(labelled, min(_SEARCHED_CASES, _SIGNAL_VALUES // len(sizes)))
-        blocks = sorted(cases.search(searched, judge.wanted), key=lambda found: found.rows[0])
-        signals = np.concatenate([judge._signals(found, numbers) for found in blocks])
-        return judge._replace(model=LabelModel.fit(signals, numbers[searched]))
-
-    def opinion_of(self, found: Searched, numbers: np.ndarray) -> Opinion:
-        if self.model:
-            return self.model.judge(self._signals(found, numbers), numbers[found.rows])
-        return label_model.judge_by_votes(_voters(found, numbers), numbers[found.rows])
-
-    def _signals(self, found: Searched, numbers: np.ndarray) -> np.ndarray:
-        assert found.scores is not None
-        return label_model.signals_of(found.scores, _voters(found, numbers), self.sizes)
-
-
-def _voters(found: Searched, numbers: np.ndarray) -> np.ndarray:
-    """Each neighbour's class, or -1 for an empty slot."""
-    return np.where(found.neighbours < 0, -1, numbers[found.neighbours])
-
-
 def _record(
     findings: Findings,
     places: np.ndarray,
     found: Searched,
     numbers: np.ndarray,
-    judge: _Judge | None,
+    judge: Judge | None,
 ) -> None:
     def first(fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row and distance of the nearest neighbour that fits."""
         at, has_one = (np.arange(len(fits)), fits.argmax(axis=1)), fits.any(axis=1)
-        return np.where(has_one, found.neighbours[at], -1), np.where(
-            has_one, found.distances[at], np.inf
-        )
+        rows = np.where(has_one, found.neighbours[at], -1)
+        return rows, np.where(has_one, found.distances[at], np.inf)
 
-    own, voters = numbers[found.rows, None], _voters(found, numbers)
+    own, voters = numbers[found.rows, None], found.classes_in(numbers)
     known = (own >= 0) & (voters >= 0)
     findings.nun_rows[places], findings.nun_distances[places] = first(known & (voters != own))
     findings.hit_rows[places], findings.hit_distances[places] = first(known & (voters == own))
     if judge:
-        findings.label_scores[places], rivals = judge.opinion_of(found, numbers)
+        findings.label_scores[places], rivals = judge.opinion_of(found)
         of_rival = voters == rivals[:, None]
         findings.rivals[places], findings.rival_rows[places] = rivals, first(of_rival)[0]
         findings.own_votes[places] = (known & (voters == own)).sum(axis=1)
