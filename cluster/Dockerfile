@@ -2,7 +2,7 @@
 #   docker build --file cluster/Dockerfile --tag kleor .
 # For GPUs, add --build-arg EXTRAS=tensorflow,s3,cuda12 and a BASE with Python and the CUDA runtime.
 # For Apptainer: apptainer build kleor.sif docker-daemon:kleor:latest
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.14-slim
 FROM ${BASE}
 
 ARG EXTRAS=tensorflow,s3

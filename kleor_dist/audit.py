@@ -1,6 +1,7 @@
 """What `Index.audit` returns: every case's neighbours, and what they say of the cases."""
 
 from collections import defaultdict
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from kleor_dist.query.auditing.run import Audited
 from kleor_dist.query.lookup import CaseLookup
 from kleor_dist.query.outputs import audit_files
 from kleor_dist.store.fs import Location
-from kleor_dist.threads import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd

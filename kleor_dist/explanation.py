@@ -1,5 +1,6 @@
 """What `Index.explain` returns."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,6 @@ from kleor_dist.query.outputs import safe_output
 from kleor_dist.report.lines import KINDS, kind_of
 from kleor_dist.report.results import Results
 from kleor_dist.store.fs import Location
-from kleor_dist.threads import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,13 +12,12 @@ import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from numbers import Real
-from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 from kleor_dist.errors import InvalidInput
 from kleor_dist.limits import require_choice, require_count
 
 Check = Callable[[str, Any], Any]  # From an option's name and value, to the value to use.
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 EVERY_COLUMN = ""  # In an option that goes by column, the key of what holds for all.
 FORMATS = ("csv", "parquet", "jsonl", "tfrecord", "tar", "npy", "npz")
@@ -66,7 +65,7 @@ def checked(declaration: type, given: Mapping[str, Any]) -> Any:
     return values
 
 
-def takes(declaration: type) -> Callable[[Function], Function]:
+def takes[Function: Callable[..., Any]](declaration: type) -> Callable[[Function], Function]:
     """List the options in a function's signature, and in its docstring for `{options}`."""
 
     def decorate(function: Function) -> Function:

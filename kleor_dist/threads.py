@@ -8,9 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, Generic, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 
 class Lock:
@@ -56,19 +54,6 @@ class SharedSetting:
                 self._users -= 1
                 if self._users == 0:
                     self._undo.close()
-
-
-class cached_property(Generic[Value]):  # noqa: N801
-    """As in Python 3.12. That of 3.11 holds one lock for all instances while it computes."""
-
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Value:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value: Value = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
-        return value
 
 
 def watch_with(check: Callable[[], None]) -> None:

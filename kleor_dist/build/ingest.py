@@ -13,7 +13,7 @@ from kleor_dist.arrays import digest, spans
 from kleor_dist.build.request import BuildRequest
 from kleor_dist.errors import InvalidInput
 from kleor_dist.execution.pools import overlapped
-from kleor_dist.execution.runners import Result, Runner, run_all
+from kleor_dist.execution.runners import Runner, run_all
 from kleor_dist.models.base import Projector, unprojected
 from kleor_dist.models.classifiers.predicting import Classifier
 from kleor_dist.models.projecting import Features, project, require_readable
@@ -51,7 +51,7 @@ class PlannedPart:
         return self.part.extent
 
 
-def run_on_parts(
+def run_on_parts[Result](
     runner: Runner,
     task: Callable[..., Result],
     parts: Sequence[PlannedPart],

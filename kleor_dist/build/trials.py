@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from kleor_dist.build.ingest import Ingest, PlannedPart, run_on_parts
 from kleor_dist.build.request import BuildRequest
@@ -11,8 +11,6 @@ from kleor_dist.models.base import Projector
 from kleor_dist.models.classifiers.predicting import Classifier
 from kleor_dist.models.classifiers.stored import TRIAL_ROWS, ClassifierSample
 from kleor_dist.models.stored import SAMPLE_ROWS, Sample
-
-Tried = TypeVar("Tried")
 
 
 class Trials(NamedTuple):
@@ -29,7 +27,7 @@ class Trials(NamedTuple):
     def of_classifier(self, classifier: Classifier) -> ClassifierSample:
         return self._run(partial(_classify, self.ingest, classifier), "Trying the classifier")
 
-    def _run(self, task: Callable[[PlannedPart], Tried], description: str) -> Tried:
+    def _run[Tried](self, task: Callable[[PlannedPart], Tried], description: str) -> Tried:
         return run_on_parts(self.runner, task, [self.first_part()], description)[0]
 
 

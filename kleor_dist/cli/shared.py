@@ -13,9 +13,9 @@ from argparse import (
 )
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any
 
-Commands: TypeAlias = "_SubParsersAction[Command]"
+type Commands = _SubParsersAction[Command]
 
 
 class Command(ArgumentParser):

@@ -21,7 +21,7 @@ from distributed import Client, Future, KilledWorker, Reschedule, as_completed
 from kleor_dist import __version__
 from kleor_dist.errors import CUSTOM_LAYER_ADVICE, ClusterError, InvalidInput, KleorError
 from kleor_dist.execution import host
-from kleor_dist.execution.runners import WORKER_WAIT, Result, Worker, threads_of
+from kleor_dist.execution.runners import WORKER_WAIT, Worker, threads_of
 from kleor_dist.store.fs import Storage, open_storage
 from kleor_dist.threads import Lock, watch_with
 
@@ -76,7 +76,7 @@ class OnCluster:
         self._store_url = storage.url
         self._check_newcomers()
 
-    def run(
+    def run[Result](
         self, tasks: Sequence[Callable[[], Result]], addresses: Sequence[str] = ()
     ) -> Iterator[tuple[int, Result]]:
         if not tasks:

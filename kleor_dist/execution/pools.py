@@ -6,12 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from itertools import chain, islice
-from typing import TypeVar
 
 from kleor_dist.execution import host
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def model_pool() -> ThreadPoolExecutor:
@@ -28,7 +24,7 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "kleor-model")
 
 
-def overlapped(
+def overlapped[Item, Result](
     step: Callable[[Item], Result], items: Iterable[Item], least: int = 1
 ) -> Iterator[Result]:
     """Each item's result in order. This thread makes an item while others work on earlier ones.

@@ -3,14 +3,13 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from kleor_dist.execution import host
 from kleor_dist.execution.progress import progress
 from kleor_dist.store.fs import Storage
 from kleor_dist.threads import watch_with
 
-Result = TypeVar("Result")
 WORKER_WAIT = "kleor.worker-wait"  # Dask's setting for how long a cluster may have no worker.
 
 
@@ -33,7 +32,7 @@ class Runner(Protocol):
     def check(self, storage: Storage) -> None:
         """Refuse workers that could not work on this store."""
 
-    def run(
+    def run[Result](
         self, tasks: Sequence[Callable[[], Result]], addresses: Sequence[str] = ()
     ) -> Iterator[tuple[int, Result]]:
         """Yield each task's number and result as it finishes. An address is only a preference."""
@@ -60,7 +59,7 @@ class InProcess:
     def everywhere(self, action: Callable[[], None]) -> None:
         action()
 
-    def run(
+    def run[Result](
         self, tasks: Sequence[Callable[[], Result]], addresses: Sequence[str] = ()
     ) -> Iterator[tuple[int, Result]]:
         if min(len(tasks), self._threads) <= 1:
@@ -89,7 +88,7 @@ class InProcess:
             return list(compute(*delayed, scheduler="threads", pool=pool))
 
 
-def run_all(
+def run_all[Result](
     runner: Runner,
     tasks: Sequence[Callable[[], Result]],
     description: str,

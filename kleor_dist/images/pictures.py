@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from kleor_dist.arrays import digest, object_array
 from kleor_dist.errors import InvalidInput
 from kleor_dist.images import decoding
 from kleor_dist.images.recipes import PILLOW, TORCHVISION
-from kleor_dist.threads import cached_property
 
 if TYPE_CHECKING:
     from PIL.Image import Image

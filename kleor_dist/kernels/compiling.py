@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.codegen import JITCodeLibrary
@@ -15,8 +15,6 @@ from numba.core.typing.templates import infer_global
 from kleor_dist.errors import MissingDependency
 from kleor_dist.kernels.caching import KernelCache
 from kleor_dist.kernels.references import by_reference
-
-Function = TypeVar("Function", bound=Callable[..., object])
 
 # Kernels allocate nothing, so they can go without Numba's reference counts, which are atomic.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
@@ -30,7 +28,7 @@ os.register_at_fork(
 )
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., object]](function: Function) -> Function:
     """Compile an entry point on first use. It runs without the GIL and is cached on disk."""
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     if not hasattr(compiled, "_cache"):  # Setting it would pass, and every process would compile.
@@ -56,22 +54,22 @@ def _loop_of(step: Callable[..., None]) -> Callable[..., None]:
     return kernel(loop)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., object]](function: Function) -> Function:
     """Let kernels call a function, which stays plain Python elsewhere."""
     return _part(function, forceinline=True)
 
 
-def called(function: Function) -> Function:
+def called[Function: Callable[..., object]](function: Function) -> Function:
     """As `inlined`, for a large function that would be slow to compile at each call."""
     return _part(function)
 
 
-def reordered(function: Function) -> Function:
+def reordered[Function: Callable[..., object]](function: Function) -> Function:
     """As `inlined`, but sums may be reordered and fused: for bounds, never for answers."""
     return _part(function, forceinline=True, fastmath={"reassoc", "contract"})
 
 
-def _part(function: Function, **options: object) -> Function:
+def _part[Function: Callable[..., object]](function: Function, **options: object) -> Function:
     # Each is stated, or it would be inherited from whichever caller came first.
     stated = {"forceinline": False, "fastmath": False} | options
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.kernels.permits import Permits
 from kleor_dist.kernels.ranking import Ranking
-
-Made = TypeVar("Made")
 
 
 class QuestionTooLarge(Exception):
@@ -29,7 +27,7 @@ class PartitionRef(Protocol):
 
     def open(self) -> Partition: ...
 
-    def derived(self, key: object, make: Callable[[], Made]) -> Made:
+    def derived[Made](self, key: object, make: Callable[[], Made]) -> Made:
         """What `make` gives, which is kept for as long as the partition is open."""
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from kleor_dist.errors import KleorError
 from kleor_dist.execution.pools import model_pool
 from kleor_dist.threads import Lock
 
-Loaded = TypeVar("Loaded")
 Rows = np.ndarray  # positions among the inputs
 
 _KEPT_MODELS = 2
@@ -25,7 +24,7 @@ class BatchFailed(Exception):
         self.rows = rows
 
 
-def load_once(key: object, load: Callable[[], Loaded]) -> Loaded:
+def load_once[Loaded](key: object, load: Callable[[], Loaded]) -> Loaded:
     with _loading:
         model: Loaded = _models.pop(key) if key in _models else load()
         _models[key] = model
@@ -44,7 +43,7 @@ def filled(rows: Rows, size: int) -> Rows:
     return np.concatenate([rows, np.full(size - len(rows), rows[-1])])
 
 
-def on_rows(step: Callable[[Rows], Loaded], rows: Rows) -> Loaded:
+def on_rows[Loaded](step: Callable[[Rows], Loaded], rows: Rows) -> Loaded:
     """Run the user's code, and note the rows if it fails."""
     try:
         return step(rows)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from kleor_dist.schema.given import as_role_values, given_batch
 from kleor_dist.schema.records import KeyKind, Schema, Vocabulary
 from kleor_dist.schema.spellings import category_spelling, class_spelling
 from kleor_dist.store.classes import named_classes
-from kleor_dist.threads import cached_property
 
 _CUT = KeyKind.PROBABILITY, KeyKind.BANDS
 _LISTED = 10

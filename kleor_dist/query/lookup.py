@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from kleor_dist.query.labels import LabelClasses
 from kleor_dist.schema.records import Schema
 from kleor_dist.sources.base import Source
 from kleor_dist.store.catalog import Catalog
-from kleor_dist.threads import cached_property
 
 _FETCHED_VALUES = 2**26
 

@@ -15,7 +15,6 @@ import psutil
 from kleor_dist.arrays import digest
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import started_cards
-from kleor_dist.kernels.device import Made
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.store.fs import Storage
 from kleor_dist.store.fs.disk import Disk
@@ -72,7 +71,7 @@ class _Entry:
             self._opened = self._opened or self.ref.load()
             return self._opened
 
-    def derived(self, key: str, make: Callable[[], Made]) -> Made:
+    def derived[Made](self, key: str, make: Callable[[], Made]) -> Made:
         with self._opening:  # Or each thread would make its own.
             made: Made = self._derived.pop(key, None) or make()
             self._derived[key] = made
@@ -100,7 +99,7 @@ def resident(ref: Loadable) -> Partition:
     return _entry(ref).open()
 
 
-def derived(ref: Loadable, key: object, make: Callable[[], Made]) -> Made:
+def derived[Made](ref: Loadable, key: object, make: Callable[[], Made]) -> Made:
     """What `make` gives, which is kept for as long as the partition is open."""
     return _entry(ref).derived(digest(key), make)
 

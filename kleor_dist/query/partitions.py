@@ -7,7 +7,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from kleor_dist.arrays import digest
-from kleor_dist.kernels.device import Made
 from kleor_dist.kernels.metrics import RANGE, Metric
 from kleor_dist.kernels.partition import Partition
 from kleor_dist.query import partition_cache
@@ -47,7 +46,7 @@ class OnStorage(NamedTuple):
     def open(self) -> Partition:
         return partition_cache.resident(self)
 
-    def derived(self, key: object, make: Callable[[], Made]) -> Made:
+    def derived[Made](self, key: object, make: Callable[[], Made]) -> Made:
         return partition_cache.derived(self, key, make)
 
     def load(self) -> Partition:
@@ -80,7 +79,7 @@ class LooseShards(NamedTuple):
     def open(self) -> Partition:
         return partition_cache.resident(self)
 
-    def derived(self, key: object, make: Callable[[], Made]) -> Made:
+    def derived[Made](self, key: object, make: Callable[[], Made]) -> Made:
         return partition_cache.derived(self, key, make)
 
     def load(self) -> Partition:

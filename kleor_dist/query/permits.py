@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kleor_dist.kernels.device import Made
 from kleor_dist.kernels.permits import Listing, Permits
 from kleor_dist.query.constraints import SAME, WHERE, WITHIN, Constraint, comparable, query_values
 from kleor_dist.query.fetching import fetch_cases
@@ -114,7 +113,7 @@ class QueryConstraints:
         pairs = zip(self.constraints, self.values, strict=True)
         return [(each, values) for each, values in pairs if each.option == option]
 
-    def _kept(self, ref: VersionPartition, key: object, make: Callable[[], Made]) -> Made:
+    def _kept[Made](self, ref: VersionPartition, key: object, make: Callable[[], Made]) -> Made:
         # Metadata can change from one version to the next, while the partition stays.
         return ref.derived((self.catalog.writer, key), make)
 

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,6 @@ from kleor_dist.sources.base import Source
 from kleor_dist.store.catalog import Catalog
 from kleor_dist.store.manifest import Contents
 from kleor_dist.store.summary import NO_CLASSES
-from kleor_dist.threads import cached_property
 
 _QUERIES_FOR_EACH_NUN = 25
 

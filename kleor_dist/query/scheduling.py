@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from kleor_dist.errors import InvalidInput
 from kleor_dist.execution import host
 from kleor_dist.execution.devices import DEVICES, choose_device, place
 from kleor_dist.execution.progress import progress
-from kleor_dist.execution.runners import InProcess, Result, Runner, Worker, threads_of
+from kleor_dist.execution.runners import InProcess, Runner, Worker, threads_of
 from kleor_dist.kernels.candidates import Candidates, Question, join, merge
 from kleor_dist.kernels.cpu.device import CPU
 from kleor_dist.kernels.custom import CustomDistance, search_by
@@ -46,9 +46,6 @@ class Request(Protocol):
     def k(self) -> int: ...
 
     def about(self, span: slice) -> Self: ...
-
-
-Asked = TypeVar("Asked", bound=Request)
 
 
 @dataclass(frozen=True)
@@ -127,7 +124,9 @@ def _room(device: str) -> float:
     return RESIDENT_SHARE * host.memory_bytes() if on_card is None else on_card
 
 
-def _apply(method: Callable[[Nearest, Asked], Result], request: Asked, nearest: Nearest) -> Result:
+def _apply[Asked: Request, Result](
+    method: Callable[[Nearest, Asked], Result], request: Asked, nearest: Nearest
+) -> Result:
     return method(nearest, request)
 
 
@@ -145,7 +144,9 @@ class Searcher:
     def metric(self) -> Metric:
         return self._whole.metric
 
-    def run(self, method: Callable[[Nearest, Asked], Result], request: Asked) -> list[Result]:
+    def run[Asked: Request, Result](
+        self, method: Callable[[Nearest, Asked], Result], request: Asked
+    ) -> list[Result]:
         """Apply a chain of rounds to consecutive blocks of the request."""
         workers, (count, width) = self._runner.workers(), request.features.shape
         threads, block = threads_of(workers), block_queries(width, request.k)
@@ -169,13 +170,13 @@ class Searcher:
             self._whole.partitions if self._divides_queries(self._runner.workers(), queries) else ()
         )
 
-    def run_each(
+    def run_each[Result](
         self, tasks: Sequence[Callable[[Nearest], Result]], queries: int
     ) -> Iterator[tuple[int, Result]]:
         """Yield each task's number and result as it finishes. They have so many queries in all."""
         return self._each(tasks, self._divides_queries(self._runner.workers(), queries))
 
-    def _each(
+    def _each[Result](
         self, tasks: Sequence[Callable[[Nearest], Result]], by_queries: bool
     ) -> Iterator[tuple[int, Result]]:
         if by_queries:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -21,7 +22,6 @@ from kleor_dist.report import wording
 from kleor_dist.report.lines import Line
 from kleor_dist.report.sentences import Found, sentences
 from kleor_dist.schema.batches import Batch
-from kleor_dist.threads import cached_property
 
 EVEN_IF, IF = "even_if", "if"
 

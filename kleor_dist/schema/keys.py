@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from kleor_dist.schema.forms import ABSENT, NUMBERS, WHOLE_NUMBER, Form
 from kleor_dist.schema.reading import Reading
 from kleor_dist.schema.records import KeyKind
 from kleor_dist.schema.spellings import class_spelling
-from kleor_dist.threads import cached_property
 
 
 class Trait(StrEnum):

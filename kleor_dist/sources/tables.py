@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -17,7 +17,6 @@ from kleor_dist.schema.reading import Choice, Reading
 from kleor_dist.schema.values import may_be_lists, plain, to_arrow, vector_shape
 from kleor_dist.sources.base import WHOLE, Survey
 from kleor_dist.sources.hugging_face import as_names
-from kleor_dist.threads import cached_property
 
 CHUNK_ROWS = 2048
 _SURVEY_VALUES = 2**20  # in one batch

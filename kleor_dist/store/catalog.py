@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby, starmap
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -20,9 +20,7 @@ from kleor_dist.store.manifest import TEXT, BuildReport, Contents, Manifest, Sha
 from kleor_dist.store.reruns import last_run
 from kleor_dist.store.versions import reading_version, reopen_manifest
 from kleor_dist.store.zarr_arrays import read_array, read_text
-from kleor_dist.threads import cached_property
 
-Keys = TypeVar("Keys", bound=np.ndarray)
 Wanted = tuple[Shard, np.ndarray]  # some offsets in it
 Picker = Callable[[Shard, np.ndarray], np.ndarray]
 FilePicker = Callable[[Sequence[Wanted]], list[np.ndarray]]
@@ -162,7 +160,7 @@ class Catalog:
 
         return self.named(self.gather(rows, pick))
 
-    def named(self, keys: Keys) -> Keys:
+    def named[Keys: np.ndarray](self, keys: Keys) -> Keys:
         shown = named_classes(self.classes, np.ma.getdata(keys))
         return cast(
             Keys,

@@ -1,7 +1,5 @@
 """Receipts for finished work, by which a later build finds it, committed or not."""
 
-from typing import TypeVar
-
 import msgspec
 
 from kleor_dist.arrays import digest
@@ -11,8 +9,6 @@ from kleor_dist.store.manifest import Manifest, Projected, StoredPartition
 
 RECEIPTS = "receipts"
 NO_PROJECTION = "none"
-Record = TypeVar("Record", bound=msgspec.Struct)
-Result = TypeVar("Result", Projected, StoredPartition)
 
 
 def shard_receipt(projection_key: str, projected_from: str) -> str:
@@ -42,13 +38,17 @@ def write_receipt(storage: Storage, path: str, record: msgspec.Struct) -> None:
     storage.write(path, [digest(path, body).encode(), b"\n", body])
 
 
-def redeem(storage: Storage, path: str, kind: type[Result]) -> Result | None:
+def redeem[Result: (Projected, StoredPartition)](
+    storage: Storage, path: str, kind: type[Result]
+) -> Result | None:
     """The finished work, if its receipt and all its files are intact."""
     result = read_receipt(storage, path, kind)
     return None if not result or any(fault_in(storage, f) for f in result.files) else result
 
 
-def read_receipt(storage: Storage, path: str, kind: type[Record]) -> Record | None:
+def read_receipt[Record: msgspec.Struct](
+    storage: Storage, path: str, kind: type[Record]
+) -> Record | None:
     """A receipt only saves work, so a damaged one counts as none."""
     try:
         checksum, _, body = read_bytes(storage, path).partition(b"\n")

@@ -9,7 +9,6 @@ from kleor_dist.kernels.cpu import full_codes as recoding
 from kleor_dist.kernels.cpu.boxes import BoxTree
 from kleor_dist.kernels.cpu.heads import NO_HEADS, Heads, heads_of
 from kleor_dist.kernels.cpu.lists import CaseList
-from kleor_dist.kernels.device import Made
 from kleor_dist.kernels.metrics import Metric
 from kleor_dist.kernels.partition import HEAD_WIDTH, Partition
 from kleor_dist.threads import Lock
@@ -52,7 +51,9 @@ class OpenPartition:
         # An append may change a table's metric, but not what its points are made from.
         return self._once(recoding.full_codes_of, metric, self.arrays)
 
-    def _once(self, make: Callable[..., Made], *arguments: object, key: object = None) -> Made:
+    def _once[Made](
+        self, make: Callable[..., Made], *arguments: object, key: object = None
+    ) -> Made:
         with self._lock:
             if (make, key) not in self._made:
                 self._made[make, key] = make(*arguments)

@@ -41,8 +41,8 @@ def signals_of(
     """(cases, 4, classes). `voters` has each neighbour's class, nearest first, or -1."""
     count, _, classes = discriminant_scores.shape
     places = (np.arange(count)[:, None] * classes + np.maximum(voters, 0)).ravel()
-    votes = np.bincount(places, _weights_of(voters).ravel(), count * classes).astype(np.float32)
-    votes = np.log(votes + _LEAST_VOTE).reshape(count, 1, classes)
+    shares = np.bincount(places, _weights_of(voters).ravel(), count * classes).astype(np.float32)
+    votes = np.log(shares + _LEAST_VOTE).reshape(count, 1, classes)
     priors = np.broadcast_to(np.log(sizes, dtype=np.float32), votes.shape)
     return np.concatenate([discriminant_scores, votes, priors], axis=1)
 

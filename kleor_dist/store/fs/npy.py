@@ -1,4 +1,4 @@
-"""Reading the header of a .npy file, from any thread."""
+"""Reading the header of a .npy file."""
 
 from typing import IO
 
@@ -11,12 +11,4 @@ def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     read = (
         npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     )
-    start = file.tell()
-    while True:
-        try:
-            return read(file)
-        except SystemError as error:
-            # NumPy parses with `ast`, which on Python 3.11 fails if another thread parses too.
-            if "recursion depth mismatch" not in str(error):
-                raise
-            file.seek(start)
+    return read(file)
