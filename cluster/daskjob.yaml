@@ -53,6 +53,7 @@ spec:
                 - --host=$(POD_IP)
                 - --port=8786
                 - --protocol=tls
+                - --preload=kleor_dist.execution.tls
                 - --no-dashboard
                 - --dashboard-address=127.0.0.1:0
               env: *env

@@ -22,6 +22,7 @@ from kleor_dist import __version__
 from kleor_dist.errors import CUSTOM_LAYER_ADVICE, ClusterError, InvalidInput, KleorError
 from kleor_dist.execution import host
 from kleor_dist.execution.runners import WORKER_WAIT, Worker, threads_of
+from kleor_dist.execution.tls import isolate_connections
 from kleor_dist.store.fs import Storage, open_storage
 from kleor_dist.threads import Lock, watch_with
 
@@ -41,6 +42,7 @@ class OnCluster:
     def __init__(self, client: Client) -> None:
         if not isinstance(client, Client):
             raise InvalidInput(f"client must be a distributed.Client, not {type(client).__name__}.")
+        isolate_connections()
         self._client = client
         self._checked: set[tuple[str, str | None]] = set()
         self._store_url: str | None = None
@@ -217,6 +219,7 @@ def _run_pickled(payload: bytes, version: str, store_url: str | None, crowding: 
     # A worker that joined late has had no check, and would write shards where only it sees them.
     if unfitness := _unfitness(version, store_url):
         raise ClusterError(f"Worker {host.dask_worker().address} {unfitness}.")
+    isolate_connections()
     host.note_crowding(crowding)
     try:
         task = pickle.loads(payload)

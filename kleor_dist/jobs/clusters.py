@@ -61,6 +61,9 @@ def _client_of(scheduler: Any) -> Any:
 
 def closed_cluster_options(address: str = "127.0.0.1") -> dict[str, Any]:
     """Whoever reaches a scheduler can run code, and all users of a machine share its loopback."""
+    from kleor_dist.execution.tls import isolate_connections
+
+    isolate_connections()  # The scheduler will run in this process.
     return {
         "host": address,
         "security": True,  # Mutual TLS, with keys that are made now and held in memory.
