@@ -222,10 +222,8 @@ class Catalog:
     def _ids_in(self, shard: Shard, offsets: np.ndarray) -> np.ndarray:
         if shard.ids:
             return self.take(shard.ids, offsets)
-        in_file = offsets + shard.offset
-        if not shard.file:
-            return in_file
-        return np.asarray(np.strings.add(f"{shard.file}:", in_file.astype(str)))
+        in_file: np.ndarray = offsets + shard.offset
+        return np.strings.add(f"{shard.file}:", in_file.astype(str)) if shard.file else in_file
 
     def by_shard(self, rows: np.ndarray) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
         """Each shard that has any of them, their places among `rows`, and their offsets in it."""
